@@ -1,0 +1,33 @@
+# Every target sets up what it needs: the active environment if there is one, else .venv.
+
+PYTHON ?= python3
+export DVC_NO_ANALYTICS = 1
+
+RUN = PYTHON="$(PYTHON)" sh scripts/in-env.sh
+
+.PHONY: paper test test-gpu test-slurm lab smoke setup
+
+paper: ## Rebuild reports/ from the records, training any run that is missing
+	@$(RUN) python -m dvc repro
+	@echo "The paper is reports/paper.html."
+
+test: ## Lint, types and tests
+	@$(RUN) python -m ruff check .
+	@$(RUN) python -m ruff format --check .
+	@$(RUN) python -m mypy
+	@$(RUN) python -m pytest
+
+test-gpu: ## The tests that need a CUDA device
+	@$(RUN) python -m pytest -m gpu
+
+test-slurm: ## The tests that start a one-node SLURM cluster
+	@NHT_TEST_SLURM=1 $(RUN) python -m pytest -m slurm
+
+lab: ## Open the notebooks in JupyterLab
+	@$(RUN) python -m jupyterlab
+
+smoke: ## The whole pipeline, trained from nothing in scratch/smoke
+	@$(RUN) python -m nhtlib stage smoke
+
+setup: ## Only set up the environment
+	@$(RUN) true

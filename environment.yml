@@ -1,0 +1,39 @@
+# conda env create -f environment.yml && conda activate nhtlib && make paper
+name: nhtlib
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - pip
+  - make
+  - git
+  # The packages of pyproject.toml; a test keeps the two in step.
+  - filelock>=3.13
+  - numpy>=2.0
+  - pandas>=2.2
+  - pillow>=10.3
+  - pooch>=1.8
+  - pydantic>=2.7
+  - ruamel.yaml>=0.18
+  - scipy>=1.13
+  - submitit>=1.5
+  - pytorch>=2.11
+  - torchvision>=0.26
+  - tqdm>=4.66
+  - typer>=0.15
+  - dvc>=3.60
+  - ipykernel>=6.29
+  - jupyterlab>=4.2
+  - matplotlib-base>=3.9
+  - nbconvert>=7.16
+  - nbformat>=5.10
+  - papermill>=2.6
+  - pypandoc>=1.15
+  - seaborn>=0.13
+  - hypothesis>=6.100
+  - mypy>=1.11
+  - pytest>=8.2
+  - ruff>=0.8
+  - pip:
+      - --editable=.

@@ -1,0 +1,3 @@
+from nhtlib._cli import main
+
+main()

@@ -1,0 +1,173 @@
+"""The `nht` command. Each command imports what it needs, so none waits for the others'."""
+
+import json
+import math
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nhtlib._errors import NhtError, unknown
+from nhtlib._project import Project
+
+app = typer.Typer(
+    help="Train and check the runs behind the Norm-Hierarchy Transitions reproduction.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+data = typer.Typer(help="Work with data sets.", no_args_is_help=True)
+stage = typer.Typer(help="The steps that dvc.yaml and the Makefile call. Private.")
+app.add_typer(data, name="data")
+app.add_typer(stage, name="stage", hidden=True)
+
+Sections = Annotated[
+    list[str] | None, typer.Argument(help="Such as weight_decay or 03. Default: all of them.")
+]
+Profile = Annotated[str | None, typer.Option(help="Default: the one in params.yaml.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", "-S", help="Change the profile, as in cifar.edition=jpeg. Repeatable."),
+]
+Device = Annotated[str | None, typer.Option(help="auto, cpu or cuda.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@app.command()
+def plan(
+    sections: Sections = None,
+    profile: Profile = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the runs that are missing, and estimate their cost."""
+    from nhtlib.training._estimate import estimate, in_words
+    from nhtlib.training._plan import section_runs
+
+    found = estimate(section_runs(Project.find(), sections or (), profile, overrides or ()))
+    print(json.dumps(found, indent=2) if as_json else in_words(found))
+
+
+@app.command()
+def train(
+    sections: Sections = None,
+    profile: Profile = None,
+    overrides: Overrides = None,
+    time_limit: Annotated[
+        str | None, typer.Option(help="Save and stop after this long: 90s, 30m, 2h or 1:30:00.")
+    ] = None,
+    workers: Annotated[int | None, typer.Option(help="Runs or SLURM jobs at one time.")] = None,
+    device: Device = None,
+    backend: Annotated[str | None, typer.Option(help="local or slurm.")] = None,
+) -> None:
+    """Train the runs that are missing. Needs neither DVC nor Jupyter."""
+    from nhtlib.training._plan import compute, section_runs
+    from nhtlib.training._sweep import fill
+
+    project, limit = Project.find(), math.inf if time_limit is None else seconds(time_limit)
+    where = compute(project, workers=workers, device=device, backend=backend)
+    wanted = section_runs(project, sections or (), profile, overrides or ())
+    if left := fill([run for runs in wanted.values() for run in runs], where, limit):
+        print(f"Stopped at the time limit with {len(left)} to go. The same command goes on.")
+    else:
+        print("Every run is in the store.")
+
+
+@app.command()
+def bench(
+    seconds: Annotated[
+        float, typer.Option(min=1, help="About how long each round takes a side.")
+    ] = 10,
+    device: Device = None,
+    as_json: AsJson = False,
+) -> None:
+    """Time sweeps beside a plain PyTorch script that does the same work."""
+    from nhtlib._bench import compare
+
+    found = compare.measure(seconds, device or "auto")
+    print(json.dumps(found, indent=2) if as_json else compare.in_words(found))
+
+
+@app.command()
+def certify(
+    new: Annotated[bool, typer.Option("--new", help="The maths is meant to change.")] = False,
+) -> None:
+    """Keep the stored runs after an edit to the training source that leaves its maths alone."""
+    from nhtlib.training import _certify
+
+    for task in _certify.REFERENCES:
+        print(_certify.certify(task, new))
+
+
+@data.command()
+def check(
+    name: Annotated[str, typer.Argument(help="The data set: cifar10.")],
+    path: Annotated[Path, typer.Argument(help="An archive, or a folder that is or holds a copy.")],
+    as_json: AsJson = False,
+) -> None:
+    """Read a copy of a data set, and print its edition and the size of each group."""
+    from nhtlib.datasets._check import check_cifar10
+
+    if name != "cifar10":
+        raise NhtError(unknown("data set", name, ["cifar10"]))
+    found = check_cifar10(path)
+    lines = [
+        f"{key}: {value}" for key, value in (found | found["groups"]).items() if key != "groups"
+    ]
+    print(json.dumps(found) if as_json else "\n".join(lines))
+
+
+@stage.command()
+def prepare() -> None:
+    """Check every parameter, and copy the notebooks without their outputs."""
+    from nhtlib.report._runner import prepare
+
+    prepare(Project.find())
+
+
+@stage.command()
+def notebook(section: str) -> None:
+    """Execute a section's notebook into reports/."""
+    from nhtlib.report._runner import execute
+
+    execute(Project.find(), section)
+
+
+@stage.command()
+def paper() -> None:
+    """Join the executed notebooks into reports/paper.html."""
+    from nhtlib.report._paper import assemble
+
+    assemble(Project.find())
+
+
+@stage.command()
+def smoke() -> None:
+    """Run the whole pipeline from nothing in scratch/smoke."""
+    from nhtlib._smoke import smoke
+
+    smoke(Project.find())
+
+
+def seconds(text: str) -> float:
+    """A duration: seconds, a number with units such as `1h30m`, or `H:MM:SS`."""
+    number = r"([0-9]+(?:\.[0-9]+)?)"
+    compact = text.lower().replace(" ", "")
+    found = re.fullmatch(r"([0-9]+):([0-5][0-9]):([0-5][0-9])", compact) or re.fullmatch(
+        rf"(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}s?)?", compact
+    )
+    parts = found.groups() if found else (0, 0, 0)
+    total = sum(float(part or 0) * unit for part, unit in zip(parts, (3600, 60, 1), strict=True))
+    if total <= 0:
+        raise NhtError(f"--time-limit is {text!r}: give a duration like 90s, 30m, 2h or 1:30:00.")
+    return total
+
+
+def main() -> None:
+    try:
+        app(prog_name="nht")
+    except (NhtError, OSError) as error:
+        sys.exit(f"error: {error}")

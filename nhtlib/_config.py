@@ -1,0 +1,88 @@
+"""Reads `params.yaml`, the profiles and the notebooks' parameter cells."""
+
+import ast
+import json
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from nhtlib._errors import NhtError, unknown
+from nhtlib._project import Project
+
+
+def parse_yaml(text: str | bytes, where: object) -> Any:
+    """YAML 1.2, as DVC reads it: `1e-3` is a number, and a repeated key is an error."""
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except (YAMLError, ValueError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        line = f", line {mark.line + 1}" if mark else ""
+        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+        raise NhtError(f"{where}{line} is not valid YAML: {problem}.") from None
+
+
+def mapping(value: object, where: object) -> dict[str, Any]:
+    if value is not None and not isinstance(value, dict):
+        raise NhtError(f"{where} must hold `name: value` pairs, not {value!r:.60}.")
+    return dict(value or {})
+
+
+def read_params(project: Project) -> dict[str, Any]:
+    params = _read(project, project.root / "params.yaml")
+    valid = ("profile", "compute", *project.notebooks())
+    for name in params:
+        if name not in valid:
+            raise NhtError(f"params.yaml: {unknown('entry', name, valid)}")
+    if "profile" not in params:
+        raise NhtError("params.yaml names no profile. Add the line `profile: cpu`.")
+    return params
+
+
+def read_profile(project: Project, name: object) -> dict[str, Any]:
+    profiles = {path.stem: path for path in (project.root / "profiles").glob("*.yaml")}
+    if not isinstance(name, str) or name not in profiles:
+        raise NhtError(unknown("profile", name, profiles))
+    return _read(project, profiles[name])
+
+
+def cell_parameters(notebook: Path) -> dict[str, Any]:
+    """The values in the cell tagged `parameters`, read without running it."""
+    try:
+        cells = json.loads(notebook.read_bytes())["cells"]
+        tagged = [cell for cell in cells if "parameters" in cell["metadata"].get("tags", [])]
+    except (ValueError, KeyError, TypeError):
+        raise NhtError(f"{notebook.name} is not a readable notebook. Restore it.") from None
+    if len(tagged) != 1:
+        raise NhtError(f"{notebook.name} needs exactly one cell tagged `parameters`.")
+    values = {}
+    try:
+        for statement in ast.parse("".join(tagged[0]["source"])).body:
+            match statement:
+                case ast.Assign(targets=[ast.Name(id=name)], value=value):
+                    values[name] = ast.literal_eval(value)
+                case _:
+                    raise ValueError
+    except (SyntaxError, ValueError, TypeError):
+        raise NhtError(
+            f"the parameters cell of {notebook.name} must hold only `name = value` lines of plain "
+            "values. Compute anything else in the next cell."
+        ) from None
+    return values
+
+
+def section_parameters(project: Project, section: str, params: dict[str, Any]) -> dict[str, Any]:
+    """What the pipeline gives a notebook: its own cell, overridden by `params.yaml`."""
+    values = cell_parameters(project.notebooks()[section])
+    given = mapping(params.get(section), f"'{section}' in params.yaml")
+    settable = values.keys() - {"profile"}
+    for name in given:
+        if name not in settable:
+            raise NhtError(f"params.yaml, {section}: {unknown('parameter', name, settable)}")
+    return values | given | ({"profile": params["profile"]} if "profile" in values else {})
+
+
+def _read(project: Project, path: Path) -> dict[str, Any]:
+    where = project.show(path)
+    return mapping(parse_yaml(path.read_bytes(), where), where)

@@ -1,0 +1,70 @@
+"""What a rule finds, and the parts that rules share."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+VERDICTS = ("reproduced", "not reproduced", "inconclusive", "needs paper scale", "not run")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A claim's rule, applied. `holds` is None where the runs cannot tell."""
+
+    claim: str
+    holds: bool | None
+    ours: str
+
+    def __post_init__(self) -> None:
+        if self.holds is not None:
+            object.__setattr__(self, "holds", bool(self.holds))  # NumPy's are not JSON
+
+
+def verdict(finding: Finding, kind: str, paper_scale: bool, stand_in: bool) -> str:
+    """The ledger's word for a finding on a claim of this `kind`, at this scale."""
+    if stand_in and kind != "exact":
+        return "not run"
+    if kind == "value" and not paper_scale:
+        return "needs paper scale"
+    return {True: "reproduced", False: "not reproduced", None: "inconclusive"}[finding.holds]
+
+
+def if_seeds_agree(rule: Callable[[pd.DataFrame], Finding], runs: pd.DataFrame) -> Finding:
+    """The rule on all runs; inconclusive if a seed on its own gives the other answer."""
+    finding = rule(runs)
+    alone = [rule(group).holds for _, group in runs.groupby("seed")]
+    answers = [answer for answer in alone if answer is not None]
+    if finding.holds is None or all(answer == finding.holds for answer in answers):
+        return finding
+    disagreement = f"holds in {sum(answers)} of {len(answers)} seeds taken alone"
+    return replace(finding, holds=None, ours=f"{finding.ours}; {disagreement}")
+
+
+def in_order(claim: str, runs: pd.DataFrame, column: str, order: Sequence[str]) -> Finding:
+    """Whether all of `order` appear in `column`, and in that order, as lambda rises.
+
+    Each lambda counts as its commonest value; a tie goes to the earlier in `order`.
+    """
+    ranks = runs[column].map(list(order).index).groupby(runs["weight_decay"])
+    usual = ranks.agg(lambda rank: rank.mode().iloc[0])
+    if len(usual) < len(order):
+        return Finding(claim, None, f"needs {len(order)} values of λ")
+    ours = "; ".join(
+        f"{word} at λ = {listed(usual.index[usual == rank], 'g')}"
+        if (usual == rank).any()
+        else f"{word} at no λ"
+        for rank, word in enumerate(order)
+    )
+    return Finding(claim, usual.is_monotonic_increasing and usual.nunique() == len(order), ours)
+
+
+def listed(values: Iterable[float], form: str) -> str:
+    return ", ".join(f"{value:{form}}" for value in values)
+
+
+def span(values: Iterable[float], form: str) -> str:
+    numbers = np.array(list(values))
+    low, high = f"{numbers.min():{form}}", f"{numbers.max():{form}}"
+    return low if low == high else f"{low} to {high}"

@@ -1,0 +1,103 @@
+"""Curve fits. Each returns NaN where the data cannot settle it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import optimize, stats
+
+
+class Contraction(NamedTuple):
+    rate: float
+    r2: float
+
+
+class Line(NamedTuple):
+    slope: float
+    intercept: float
+    r2: float
+
+
+class Exponent(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+def fit_line(x: ArrayLike, y: ArrayLike) -> Line:
+    x, y = np.asarray(x, float), np.asarray(y, float)
+    if len(x) < 3 or np.ptp(x) == 0 or np.ptp(y) == 0:
+        return Line(math.nan, math.nan, math.nan)
+    fit = stats.linregress(x, y)
+    return Line(float(fit.slope), float(fit.intercept), float(fit.rvalue**2))
+
+
+def fit_contraction(clock: ArrayLike, sq_norm: ArrayLike) -> Contraction:
+    """Least squares for g in A exp(-g t) + C, with A and C at least 0.
+
+    A norm that does not fall has rate 0 and R² 0: the best such curve is then its mean.
+    """
+    t, v = np.asarray(clock, float), np.asarray(sq_norm, float)
+    if len(t) < 4 or not np.isfinite(v).all() or np.ptp(t) == 0:
+        return Contraction(math.nan, math.nan)
+    if np.ptp(v) == 0:
+        return Contraction(0.0, 0.0)
+    span = float(np.ptp(t))
+    t, v = (t - t[0]) / span, v / v.max()
+
+    # For a given g the rest is linear, which leaves a search in one variable and no first guess.
+    def squared_error(log_g: float) -> float:
+        columns = np.stack([np.exp(-math.exp(log_g) * t), np.ones_like(t)], axis=1)
+        return float(optimize.nnls(columns, v)[1] ** 2)
+
+    coarse = np.linspace(math.log(1e-4), math.log(1e3), 71)
+    start = min(coarse, key=squared_error)
+    bounds = (start - np.diff(coarse)[0], start + np.diff(coarse)[0])
+    best = optimize.minimize_scalar(squared_error, bounds=bounds, options={"xatol": 1e-9})
+    r2 = 1 - float(best.fun) / float(np.var(v) * len(v))
+    return Contraction(math.exp(best.x) / span, r2) if r2 > 1e-9 else Contraction(0.0, 0.0)
+
+
+def fit_exponent(x: ArrayLike, y: ArrayLike, censored: ArrayLike) -> Exponent:
+    """b in y = a x^b, with its 95% interval. A `censored` y is only a lower bound.
+
+    Maximum likelihood with normal errors in log y (a Tobit fit). The interval has the usual
+    small-sample correction, so with nothing censored it is the least-squares one.
+    """
+    x, y, bound = np.asarray(x, float), np.asarray(y, float), np.asarray(censored, bool)
+    usable = (x > 0) & (y > 0)
+    u, v, bound = np.log(x[usable]), np.log(y[usable]), bound[usable]
+    events = int((~bound).sum())
+    if events < 3 or np.ptp(u[~bound]) == 0:
+        return Exponent(math.nan, math.nan, math.nan)
+    slope, intercept = np.polyfit(u[~bound], v[~bound], 1)
+    residuals = v - intercept - slope * u
+    spread = math.sqrt(np.mean(np.where(bound, np.maximum(residuals, 0), residuals) ** 2))
+    if spread < 1e-6:
+        return Exponent(float(slope), float(slope), float(slope))
+
+    # Olsen's parameters, (intercept, slope, 1) / sigma, make the likelihood concave. They are
+    # taken from the first line and in units of its spread, which keeps them near (0, 0, 1).
+    design = np.stack([-np.ones_like(u), u.mean() - u, residuals / spread], axis=1)
+
+    def cost(theta: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        z = design @ theta
+        terms = np.where(bound, stats.norm.logsf(z), stats.norm.logpdf(z) + math.log(theta[2]))
+        gradient = design.T @ np.where(bound, _hazard(z), z) - [0, 0, events / theta[2]]
+        return -float(terms.sum()), gradient
+
+    limits = [(None, None), (None, None), (1e-9, None)]
+    theta = optimize.minimize(cost, [0.0, 0.0, 1.0], jac=True, bounds=limits, tol=1e-14).x
+    z = design @ theta
+    curvature = np.where(bound, _hazard(z) * (_hazard(z) - z), 1.0)
+    information = (design.T * curvature) @ design + np.diag([0, 0, events / theta[2] ** 2])
+    slope_gradient = spread * np.array([0, 1 / theta[2], -theta[1] / theta[2] ** 2])
+    variance = slope_gradient @ np.linalg.solve(information, slope_gradient) * events / (events - 2)
+    value = float(slope + spread * theta[1] / theta[2])
+    margin = float(stats.t.ppf(0.975, events - 2) * math.sqrt(variance))
+    return Exponent(value, value - margin, value + margin)
+
+
+def _hazard(z: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.asarray(np.exp(stats.norm.logpdf(z) - stats.norm.logsf(z)))

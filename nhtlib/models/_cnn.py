@@ -1,0 +1,46 @@
+"""The paper's six-layer SimpleCNN (appendix C.1)."""
+
+from typing import Literal
+
+from torch import Tensor, nn
+
+
+class SimpleCNN(nn.Module):
+    """Six bias-free 3 x 3 convolutions with ReLU, a global mean and a linear head.
+
+    Maps images (batch, 3, height, width) to logits (batch, classes). The channels are 1, 1, 2,
+    2, 4 and 4 times `width`. Convolutions start at `init_variance` times Kaiming's variance;
+    the head keeps PyTorch's default, as torchvision's heads do.
+    """
+
+    def __init__(
+        self,
+        classes: int = 10,
+        width: int = 32,
+        init_mode: Literal["fan_in", "fan_out"] = "fan_out",
+        init_variance: float = 1.0,
+    ) -> None:
+        super().__init__()
+        channels = 3
+        layers = [(1, 1), (1, 1), (2, 2), (2, 1), (4, 2), (4, 1)]
+        for number, (multiple, stride) in enumerate(layers, start=1):
+            conv = nn.Conv2d(channels, multiple * width, 3, stride, padding=1, bias=False)
+            nn.init.kaiming_normal_(conv.weight, mode=init_mode, nonlinearity="relu")
+            conv.weight.data *= init_variance**0.5
+            self.add_module(f"conv{number}", conv)
+            channels = multiple * width
+        self.head = nn.Linear(channels, classes)
+
+    def features(self, images: Tensor) -> Tensor:
+        """What the head sees: (batch, 4 * width)."""
+        x = images
+        for layer in self.children():
+            if layer is not self.head:
+                x = layer(x).relu_()
+        # A mean, because adaptive pooling has no deterministic backward pass on CUDA. Taken in
+        # channels-last order, so that its gradient arrives in that order too.
+        return x.permute(0, 2, 3, 1).mean((1, 2))
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.features(images))
+        return logits

@@ -1,0 +1,56 @@
+"""The one-layer transformer for modular addition (arXiv 2603.13331)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class Transformer(nn.Module):
+    """Maps token pairs (batch, 2) to logits (batch, p).
+
+    The function is `head(norm(encoder(token(pairs) + position)[:, -1]))`. `forward` reaches it
+    with under half the arithmetic, in two exact ways: only the last position is computed, and
+    queries, keys and values are projected once per token rather than once per example.
+    """
+
+    def __init__(self, p: int = 97, width: int = 128, heads: int = 4, hidden: int = 512) -> None:
+        super().__init__()
+        self.token = nn.Embedding(p, width)
+        self.position = nn.Embedding(2, width)
+        self.encoder = nn.TransformerEncoderLayer(
+            width, heads, hidden, dropout=0.0, activation="gelu", batch_first=True
+        )
+        self.norm = nn.LayerNorm(width)
+        self.head = nn.Linear(width, p)
+
+    def forward(self, pairs: Tensor) -> Tensor:
+        layer = self.encoder
+        a, b = pairs.T.contiguous()
+        embedded = _rows(self.token.weight + self.position.weight[1], b)
+        x = layer.norm1(embedded + self._attend(a, b))
+        x = layer.norm2(x + layer.linear2(F.gelu(layer.linear1(x))))
+        logits: Tensor = self.head(self.norm(x))
+        return logits
+
+    def _attend(self, a: Tensor, b: Tensor) -> Tensor:
+        """Self-attention's output at the position of `b`: (batch, width)."""
+        attention = self.encoder.self_attn
+        weight, bias, width = attention.in_proj_weight, attention.in_proj_bias, attention.embed_dim
+        by_head = (len(a), attention.num_heads, attention.head_dim)
+
+        # The projection is linear, so tokens and positions can be projected apart and added.
+        token = F.linear(self.token.weight, weight)
+        first, last = F.linear(self.position.weight, weight, bias).unbind()
+        key_a, value_a = (_rows(t, a).view(by_head) for t in (token + first).split(width, 1)[1:])
+        query, key_b, value_b = (_rows(t, b).view(by_head) for t in (token + last).split(width, 1))
+
+        # A softmax over two positions is the sigmoid of the difference of their scores.
+        score = (query * (key_a - key_b)).sum(-1, keepdim=True) * attention.head_dim**-0.5
+        mixed = torch.addcmul(value_b, score.sigmoid(), value_a - value_b)
+        output: Tensor = attention.out_proj(mixed.flatten(1))
+        return output
+
+
+def _rows(table: Tensor, index: Tensor) -> Tensor:
+    """`table[index]`, by the operator whose backward pass is quick and repeatable there."""
+    return F.embedding(index, table) if table.is_cuda else table.index_select(0, index)

@@ -1,0 +1,45 @@
+"""Sweeps, served from the run store. PyTorch is imported only when a run is missing."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from nhtlib._project import Project as _Project
+from nhtlib.training import _plan
+from nhtlib.training._grid import grid as _grid
+from nhtlib.training._results import Results
+from nhtlib.training._results import collect as _collect
+from nhtlib.training._spec import ModularSpec as _ModularSpec
+from nhtlib.training._spec import make_spec as _make_spec
+from nhtlib.training._store import locate as _locate
+from nhtlib.training._sweep import fill as _fill
+
+__all__ = ["Results", "count_parameters", "train"]
+
+
+def train(sweep: Mapping[str, Any], profile: str) -> Results:
+    """The runs of `sweep` at the scale of `profile`; those not in the store are trained first.
+
+    `sweep` names a `task` and any fields of its run spec, and each list is an axis:
+
+        train({"task": "cifar", "weight_decay": [0.01, 0.1], "seed": 0}, "cpu")
+
+    Raises `NhtError` before any training if a name or a value is wrong.
+    """
+    project = _Project.find()
+    runs = _locate(project, _grid(sweep, _plan.scales(project, profile)))
+    _fill(runs, _plan.compute(project))
+    return _collect(runs, profile)
+
+
+def count_parameters(task: str, **fields: Any) -> int:
+    """The size of a task's model, at the paper's settings unless `fields` say otherwise."""
+    from nhtlib.models._cnn import SimpleCNN
+    from nhtlib.models._transformer import Transformer
+
+    spec = _make_spec({"task": task, **fields})
+    model = (
+        Transformer(spec.p, spec.width, spec.heads, spec.hidden_multiple * spec.width)
+        if isinstance(spec, _ModularSpec)
+        else SimpleCNN(width=spec.width)
+    )
+    return sum(parameter.numel() for parameter in model.parameters())

@@ -1,0 +1,91 @@
+"""Shows by short reference runs whether edited training source still computes the same thing."""
+
+import json
+import math
+from typing import Any
+
+import torch
+
+from nhtlib._errors import NhtError
+from nhtlib._files import replacing
+from nhtlib.datasets._stand_in import generate
+from nhtlib.training._build import build
+from nhtlib.training._maths import REGISTRY, fingerprint, registry
+from nhtlib.training._spec import make_spec
+
+# Reordered sums and other processors move these short runs by about 1e-6.
+RELATIVE, ABSOLUTE = 1e-4, 1e-5
+# Accuracies and Fourier shares are counted or rounded, so the same noise can tip one unit.
+TIPPED = {"_acc": 0.011, "fourier_power": 1.5e-4}
+
+_MODULAR = {"task": "modular", "p": 11, "width": 16, "batch_size": 32, "steps": 120}
+_CIFAR = {"task": "cifar", "edition": "stand-in", "width": 4, "evaluations": 1, "eval_size": 100}
+_OPTIMISER = {"decayed": "weights", "beta1": 0.8, "beta2": 0.95, "eps": 1e-4, "seed": 1}
+
+# Between them, a task's references take every option of its spec, and cross an epoch's end.
+REFERENCES: dict[str, list[dict[str, Any]]] = {
+    "modular": [
+        _MODULAR,
+        _MODULAR
+        | _OPTIMISER
+        | {"schedule": "cosine", "p": 12, "heads": 2, "hidden_multiple": 2, "train_fraction": 0.7}
+        | {"eval_every": 20, "stop_accuracy": 1e-9, "stop_after": 40},
+    ],
+    "cifar": [
+        _CIFAR | {"steps": 10, "batch_size": 256, "weight_decay": 1.0},
+        _CIFAR
+        | _OPTIMISER
+        | {"steps": 10, "batch_size": 300, "schedule": "constant", "rho": 0.5, "flip": False}
+        | {"image_size": 8, "border": 1, "crop_padding": 2}
+        | {"init_mode": "fan_in", "init_variance": 0.5, "border_placement": "before_crop"}
+        | {"colour_draw": "each_epoch", "colored_test": "as_in_training"},
+    ],
+}
+
+
+def certify(task: str, new: bool = False) -> str:
+    """List the task's source as the known maths, or as a `new` one. Returns what happened."""
+    known, source = registry(), fingerprint(task)
+    if source in known.get(task, {}).get("sources", []):
+        return f"{task}: source {source} is certified already."
+    if new or task not in known:
+        known[task] = {"sources": [source], "references": reference_curves(task)}
+        news = "starts a new maths; earlier runs no longer apply"
+    elif difference := first_difference(known[task]["references"], reference_curves(task)):
+        raise NhtError(
+            f"the maths of '{task}' has changed: {difference}. "
+            "Undo the change, or accept it with `nht certify --new` and retrain."
+        )
+    else:
+        known[task]["sources"].append(source)
+        news = "matches the reference runs; earlier runs apply again"
+    with replacing(REGISTRY) as file:
+        file.write(json.dumps(known, indent=1).encode() + b"\n")
+    return f"{task}: source {source} {news}."
+
+
+def reference_curves(task: str) -> list[dict[str, str]]:
+    """Each reference run's curves, closed by its final evaluation, as text of one line a metric."""
+    curves = []
+    for fields in REFERENCES[task]:
+        trainer = build(make_spec(fields), generate(), torch.device("cpu"))
+        while trainer.status == "running":
+            trainer.advance()
+        rows = [*trainer.rows, trainer.final or trainer.rows[-1]]
+        curves.append({name: " ".join(f"{row[name]:.7g}" for row in rows) for name in rows[0]})
+    return curves
+
+
+def first_difference(expected: list[dict[str, str]], found: list[dict[str, str]]) -> str | None:
+    for number, (before, after) in enumerate(zip(expected, found, strict=False), start=1):
+        if changed := sorted(before.keys() ^ after.keys()):
+            return f"the logged metrics differ ({', '.join(changed)})"
+        for name in before:
+            old, new = ([float(x) for x in curves[name].split()] for curves in (before, after))
+            slack = next((size for part, size in TIPPED.items() if part in name), ABSOLUTE)
+            if len(old) != len(new) or not all(
+                math.isclose(a, b, rel_tol=RELATIVE, abs_tol=slack) or str(a) == str(b) == "nan"
+                for a, b in zip(old, new, strict=True)
+            ):
+                return f"{name} of reference run {number} was {before[name]}, and is {after[name]}"
+    return None

@@ -1,0 +1,64 @@
+"""Modular addition: its split, batches, metrics and stopping rule."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from nhtlib.datasets._random import stream
+from nhtlib.models._transformer import Transformer
+from nhtlib.training._spec import ModularSpec
+from nhtlib.training._task import Row, Task, logit_scale, score
+
+
+class ModularTask(Task):
+    """All pairs (a, b) with label (a + b) mod p. The seed picks the training pairs."""
+
+    model: Transformer
+    # Batches are drawn with replacement, so an epoch is only the number drawn at one time.
+    steps_per_epoch = 100
+
+    def __init__(self, spec: ModularSpec, device: torch.device) -> None:
+        self.spec = spec
+        self.slice_size = spec.batch_size
+        hidden = spec.hidden_multiple * spec.width
+        self.model = Transformer(spec.p, spec.width, spec.heads, hidden).to(device)
+        order = torch.from_numpy(stream("split", spec.seed).permutation(spec.p**2))
+        self.pairs = torch.stack([order // spec.p, order % spec.p], dim=1).to(device)
+        self.labels = self.pairs.sum(1) % spec.p
+        self.train_size = int(spec.train_fraction * spec.p**2)  # the training pairs come first
+
+    def draw(self, epoch: int) -> NDArray[np.int64]:
+        shape = (self.steps_per_epoch, 1, self.spec.batch_size)
+        random = stream("batches", self.spec.seed, epoch)
+        return random.randint(self.train_size, size=shape, dtype=np.int64)
+
+    def batch(self, draws: Tensor) -> tuple[Tensor, Tensor]:
+        return self.pairs.index_select(0, draws[0]), self.labels.index_select(0, draws[0])
+
+    def evaluates_at(self, step: int) -> bool:
+        return step % self.spec.eval_every == 0
+
+    def measure(self, final: bool) -> Row:
+        logits = torch.cat([self.model(pairs) for pairs in self.pairs.split(1024)])
+        train, val = slice(self.train_size), slice(self.train_size, None)
+        power = fourier_power(self.model.token.weight)
+        return {
+            **score("train", logits[train], self.labels[train]),
+            **score("val", logits[val], self.labels[val]),
+            "logit_scale": logit_scale(logits[train]),
+            **{f"fourier_power/{k}": round(share, 4) for k, share in enumerate(power, start=1)},
+        }
+
+    def stops_early(self, rows: list[Row]) -> bool:
+        reached = (row["step"] for row in rows if row["val_acc"] >= self.spec.stop_accuracy)
+        first = next(reached, None)
+        return first is not None and rows[-1]["step"] >= first + self.spec.stop_after
+
+
+def fourier_power(embedding: Tensor) -> list[float]:
+    """The share of a (p, width) embedding's variance at each frequency from 1 to p // 2."""
+    power = (np.abs(np.fft.rfft(embedding.detach().cpu().double().numpy(), axis=0)) ** 2).sum(1)[1:]
+    if len(embedding) % 2 == 0:
+        power[-1] /= 2  # every other frequency stands for itself and its negative
+    return list(map(float, power / power.sum()))

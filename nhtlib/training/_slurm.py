@@ -1,0 +1,126 @@
+"""Trains runs as SLURM jobs, one run to a job, through submitit."""
+
+import getpass
+import shlex
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+import submitit
+from submitit.core.utils import FailedJobError, FailedSubmissionError, UncompletedJobError
+
+from nhtlib._errors import NhtError, unknown
+from nhtlib.training._backend import Outcome, worker_environment
+from nhtlib.training._compute import Compute
+from nhtlib.training._store import Run
+
+DEFAULT_JOBS = 8
+# A job that ends this many times in a row with no new checkpoint would never finish.
+FRUITLESS_TRIES = 3
+_POLL_SECONDS = 5.0
+_OPTIONS = (
+    *("account", "constraint", "cpus_per_task", "exclude", "gpus_per_node", "gres", "mem"),
+    *("partition", "qos", "signal_delay_s", "time"),
+)
+
+
+class Slurm:
+    """At most `workers` jobs are queued or running. One that is ended early is sent again."""
+
+    def __init__(self, compute: Compute) -> None:
+        for name in compute.slurm:
+            if name not in _OPTIONS:
+                raise NhtError(f"compute.slurm: {unknown('option', name, _OPTIONS)}")
+        if not all(map(shutil.which, ("sbatch", "squeue", "scancel"))):
+            raise NhtError(
+                "backend is 'slurm' but sbatch, squeue or scancel is not on PATH. "
+                "Run this on a login node, or set backend to 'local'."
+            )
+        self._compute = compute
+        self._jobs: dict[Run, tuple[submitit.Job[Outcome], int]] = {}  # with the checkpoint's age
+        self._fruitless = Counter[Run]()
+        self._poll_at = 0.0
+
+    def has_room(self) -> bool:
+        return len(self._jobs) < (self._compute.workers or DEFAULT_JOBS)
+
+    def submit(self, run: Run) -> None:
+        compute = self._compute
+        options: dict[str, Any] = {"time": 60, "cpus_per_task": 1, "signal_delay_s": 30}
+        if compute.device == "cuda" and "gres" not in compute.slurm:
+            options["gpus_per_node"] = 1
+        executor = submitit.SlurmExecutor(run.project.cache / "slurm")
+        executor.update_parameters(
+            **options | compute.slurm,
+            job_name=f"nht-{run.key}",
+            stderr_to_stdout=True,
+            setup=[f"export {k}={shlex.quote(v)}" for k, v in worker_environment().items()],
+            # The sweep sends ended jobs again, so that the cap on jobs holds.
+            additional_parameters={"no-requeue": True},
+        )
+        try:
+            self._jobs[run] = executor.submit(_job, run, compute), _saved_at(run)
+        except (FailedJobError, FailedSubmissionError) as error:
+            raise NhtError(f"SLURM refused a job. Check compute.slurm.\n{error}") from None
+
+    def poll(self) -> list[tuple[Run, Outcome]]:
+        if time.monotonic() < self._poll_at:
+            return []
+        self._poll_at = time.monotonic() + _POLL_SECONDS
+        # squeue, because submitit asks sacct, which fails on clusters without accounting.
+        command = ["squeue", "--all", "--noheader", "--format=%i", f"--user={getpass.getuser()}"]
+        queue = subprocess.run(command, capture_output=True, text=True, check=False)
+        if queue.returncode:  # a busy controller; the jobs go on
+            return []
+        alive = queue.stdout.split()
+        ended = [run for run, (job, _) in self._jobs.items() if job.job_id not in alive]
+        return [(run, self._outcome(run, *self._jobs.pop(run))) for run in ended]
+
+    def close(self) -> None:
+        # SLURM sends SIGTERM first, on which each job saves its state.
+        if ids := [job.job_id for job, _ in self._jobs.values()]:
+            subprocess.run(["scancel", *ids], capture_output=True, check=False)
+
+    def _outcome(self, run: Run, job: submitit.Job[Outcome], saved_at: int) -> Outcome:
+        outcome = Outcome("stopped")
+        if job.paths.result_pickle.exists():
+            with suppress(UncompletedJobError):  # it raised, which counts as a fruitless try
+                outcome = job.result()
+        if run.record_state() == "intact":
+            return outcome._replace(status="done")
+        if outcome.status in ("busy", "failed"):
+            return outcome
+        self._fruitless[run] = self._fruitless[run] + 1 if _saved_at(run) == saved_at else 0
+        if self._fruitless[run] < FRUITLESS_TRIES:
+            return Outcome("stopped", f"job {job.job_id} was ended early; sending it again.")
+        return Outcome(
+            "failed",
+            f"{FRUITLESS_TRIES} jobs in a row ended with no progress. If they ran out of memory or "
+            f"time, raise compute.slurm.mem or time. See {run.project.show(job.paths.stdout)}.",
+        )
+
+
+def _saved_at(run: Run) -> int:
+    try:
+        return run.working("checkpoint").stat().st_mtime_ns
+    except FileNotFoundError:
+        return 0
+
+
+def _job(run: Run, compute: Compute) -> Outcome:
+    """Runs on the node. SIGTERM is a cancellation or pre-emption; SIGUSR2, the time limit."""
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGUSR2):
+        signal.signal(number, lambda *_: stop.set())
+    from nhtlib.training._job import attempt
+
+    try:
+        device = compute.slots()[0]
+    except NhtError as error:
+        return Outcome("failed", str(error))
+    return attempt(run, device, compute.checkpoint_seconds, stop.is_set)

@@ -1,0 +1,133 @@
+"""What defines a run. The defaults are the paper's values, or our choice where it has none.
+
+This file holds values and their checks, never training maths: it is not fingerprinted.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from nhtlib._errors import NhtError, unknown
+from nhtlib._settings import Count, Settings, Whole, validate
+from nhtlib.datasets._editions import check_edition
+
+
+class _Run(Settings):
+    """The fields that every task has. The optimiser is AdamW."""
+
+    seed: Annotated[Whole, Field(lt=2**32)] = 0
+    steps: Count
+    batch_size: Count
+    lr: float = Field(1e-3, gt=0)
+    weight_decay: float = Field(ge=0)
+    schedule: Literal["constant", "cosine"]
+    final_lr_fraction: float = Field(0.01, ge=0, le=1)
+    beta1: float = Field(0.9, ge=0, lt=1)
+    beta2: float = Field(0.999, ge=0, lt=1)
+    eps: float = Field(1e-8, gt=0)
+    decayed: Literal["all", "weights"] = "all"
+    precision: Literal["fp32", "tf32", "bf16"] = "fp32"
+    checkpoint: Literal["last", "best"] = "last"
+
+    def identity(self) -> dict[str, Any]:
+        """The fields that tell one training from another.
+
+        `checkpoint` only picks a row of the finished curves. A field that is None is left out,
+        so that adding an optional field keeps every existing key.
+        """
+        return self.model_dump(exclude={"checkpoint"}, exclude_none=True)
+
+
+class ModularSpec(_Run):
+    """(a + b) mod p, learnt by a one-layer transformer."""
+
+    task: Literal["modular"] = "modular"
+    steps: Count = 15_000
+    batch_size: Count = 512
+    weight_decay: float = Field(1.0, ge=0)
+    schedule: Literal["constant", "cosine"] = "constant"
+    p: Annotated[Whole, Field(ge=3, le=1000)] = 97
+    train_fraction: float = Field(0.5, gt=0, lt=1)
+    width: Count = 128
+    heads: Count = 4
+    hidden_multiple: Count = 4
+    eval_every: Count = 50
+    stop_accuracy: float = Field(0.99, gt=0, le=1)
+    stop_after: Whole = 2000
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
+        if int(self.train_fraction * self.p**2) < 1:
+            raise ValueError(f"train_fraction ({self.train_fraction}) leaves no training pair")
+        return self
+
+
+class CifarSpec(_Run):
+    """CIFAR-10 with a coloured border that gives the class away with probability `rho`."""
+
+    task: Literal["cifar"] = "cifar"
+    steps: Count = 39_200
+    batch_size: Count = 256
+    weight_decay: float = Field(0.1, ge=0)
+    schedule: Literal["constant", "cosine"] = "cosine"
+    edition: str = "official"
+    rho: float = Field(0.95, ge=0, le=1)
+    model: Literal["simple_cnn"] = "simple_cnn"
+    width: Count = 32
+    init_mode: Literal["fan_out", "fan_in"] = "fan_out"
+    init_variance: float = Field(1.0, gt=0)
+    image_size: Count = 32
+    crop_padding: Whole = 4
+    flip: bool = True
+    border: Whole = 4
+    palette: str = "ff0000 00ff00 0000ff ffff00 ff00ff 00ffff ff8000 0080ff 00ff80 ff0080"
+    border_placement: Literal["after_crop", "before_crop"] = "after_crop"
+    colour_draw: Literal["once", "each_epoch"] = "once"
+    colored_test: Literal["always_right", "as_in_training"] = "always_right"
+    evaluations: Count = 40
+    eval_size: Annotated[Whole, Field(ge=10, multiple_of=10)] = 10_000
+
+    _known_edition = field_validator("edition")(check_edition)
+
+    @field_validator("palette")
+    @classmethod
+    def _ten_colours(cls, palette: str) -> str:
+        colours = palette.lower().replace("#", "").replace(",", " ").split()
+        well_formed = all(re.fullmatch("[0-9a-f]{6}", colour) for colour in colours)
+        if not well_formed or len(colours) != 10 or len(set(colours)) != 10:
+            raise ValueError("give ten different hex colours in one string: 'ff0000 00ff00 ...'")
+        return " ".join(colours)
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        size = self.image_size
+        if size not in (4, 8, 16, 32):
+            raise ValueError(f"image_size ({size}) must be 4, 8, 16 or 32")
+        if 2 * self.border > size:
+            raise ValueError(f"border ({self.border}) must be at most half of image_size ({size})")
+        if self.crop_padding >= size:
+            raise ValueError(
+                f"crop_padding ({self.crop_padding}) must be below image_size ({size})"
+            )
+        return self
+
+
+Spec = ModularSpec | CifarSpec
+TASKS: dict[str, type[Spec]] = {"modular": ModularSpec, "cifar": CifarSpec}
+
+
+def spec_type(task: object) -> type[Spec]:
+    if task is None:
+        raise NhtError(f"parameter 'task' is missing. Set it to one of: {', '.join(TASKS)}.")
+    if not isinstance(task, str) or task not in TASKS:
+        raise NhtError(unknown("task", task, TASKS))
+    return TASKS[task]
+
+
+def make_spec(fields: Mapping[str, Any]) -> Spec:
+    """The checked spec of the task that `fields` names."""
+    return validate(spec_type(fields.get("task")), fields)

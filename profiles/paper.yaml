@@ -1,0 +1,19 @@
+# The paper's settings (appendix C), and its companion's for modular addition.
+
+modular:
+  seeds: 10
+  steps: 80000
+
+cifar:
+  seeds: 4
+  edition: official
+  image_size: 32
+  border: 4
+  crop_padding: 4
+  width: 32
+  init_variance: 1.0
+  batch_size: 256
+  steps: 39200      # 200 epochs of 196 batches
+  lr: 1.0e-3
+  eval_size: 10000
+  precision: tf32   # PyTorch's default for convolutions on a GPU; fp32 on a CPU

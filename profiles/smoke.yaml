@@ -1,0 +1,25 @@
+# Seconds a run, with no data set. It shows that the pipeline works, and nothing about real images.
+
+modular:
+  seeds: 1
+  p: 23
+  train_fraction: 0.8
+  width: 32
+  batch_size: 128
+  lr: 5.0e-3
+  steps: 800
+  eval_every: 20
+  stop_after: 200
+
+cifar:
+  seeds: 1
+  edition: stand-in
+  image_size: 8
+  border: 1
+  crop_padding: 1
+  width: 8
+  batch_size: 32
+  steps: 400
+  lr: 1.0e-2
+  evaluations: 20
+  eval_size: 200

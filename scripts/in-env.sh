@@ -1,0 +1,37 @@
+#!/bin/sh
+# Runs a command in the project's environment, after setting that up if it is new or out of date.
+# Call it from the project's root. It is a script because make cannot handle spaces in paths.
+set -eu
+
+if [ -n "${VIRTUAL_ENV:-}" ]; then
+    env=$VIRTUAL_ENV
+elif [ -n "${CONDA_PREFIX:-}" ] && [ "${CONDA_DEFAULT_ENV:-}" != base ]; then
+    env=$CONDA_PREFIX  # conda's base is active by default, so it is nobody's choice
+else
+    env=$PWD/.venv
+    if ! "$env/bin/python" -c 'import pip' 2>/dev/null; then
+        python=${PYTHON:-python3}
+        "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' || {
+            echo "error: nhtlib needs Python 3.11 or later. Name one: make PYTHON=python3.12" >&2
+            exit 1
+        }
+        "$python" -m venv "$env"
+    fi
+fi
+PATH=$env/bin:$PATH
+export PATH
+
+stamp=$env/.nhtlib-installed
+wanted="$(cat pyproject.toml constraints.txt | cksum) $PWD"
+if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
+    echo "Setting up $env; the first time takes a few minutes." >&2
+    python -c 'import pip' 2>/dev/null || python -m ensurepip >&2
+    if [ "$env" != "$PWD/.venv" ] && python -c 'import torch' 2>/dev/null; then
+        # Someone chose this environment's versions, so add only what it lacks.
+        python -m pip install --quiet --editable '.[paper,dev]' >&2
+    else
+        python -m pip install --quiet --constraint constraints.txt --editable '.[paper,dev]' >&2
+    fi
+    echo "$wanted" >"$stamp"
+fi
+exec "$@"
