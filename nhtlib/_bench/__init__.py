@@ -1,0 +1,1 @@
+"""`nht bench`: sweeps timed beside a plain PyTorch script."""

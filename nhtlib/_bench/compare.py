@@ -1,0 +1,163 @@
+"""Times the real worker pool and the baseline in turns, on the same runs."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import torch
+
+from nhtlib._bench.baseline import now
+from nhtlib._console import say
+from nhtlib._errors import NhtError
+from nhtlib._project import Project
+from nhtlib._settings import validate
+from nhtlib.datasets._cache import prepare
+from nhtlib.training._backend import python_path
+from nhtlib.training._compute import Compute, cores
+from nhtlib.training._cost import step_flops
+from nhtlib.training._machine import origin
+from nhtlib.training._pool import Pool
+from nhtlib.training._spec import make_spec
+from nhtlib.training._store import locate
+
+ROUNDS = 3
+# The paper's sizes. Speed does not depend on the pixels, so generated ones serve.
+WORK: dict[str, dict[str, Any]] = {
+    "cnn": {"task": "cifar", "edition": "stand-in", "precision": "tf32"}
+    | {"evaluations": 1, "eval_size": 10},
+    "modular": {"task": "modular", "stop_after": 10**9},
+}
+# Run lengths are multiples of this, so that both sides evaluate equally often.
+_UNIT = {"cnn": 1, "modular": 50}
+
+
+def measure(seconds: float, device: str) -> dict[str, Any]:
+    compute = validate(Compute, {"device": device})
+    slots = compute.slots()
+    machine = origin(torch.device(slots[0])) | {"cores": cores(), "workers": len(slots)}
+    with tempfile.TemporaryDirectory(prefix="nht") as folder:
+        project = Project(Path(folder))
+        prepare(project, "stand-in")
+        return {name: _compare(name, project, compute, seconds) for name in WORK} | {
+            "machine": machine
+        }
+
+
+def in_words(found: dict[str, Any]) -> str:
+    machine = found["machine"]
+    lines = [
+        f"{machine['hardware']}, {machine['cores']} cores, {machine['workers']} workers, "
+        f"torch {machine['torch']}; medians of {ROUNDS} rounds",
+        f"{'':18}{'steps/s':>9}{'of matrix rate':>16}{'peak MB a process':>19}",
+    ]
+    for name in WORK:
+        work = found[name]
+        for side in ("baseline", "sweep"):
+            rate, share = work[side]["steps_per_second"], work[side]["share_of_matrix_rate"]
+            memory = work[side]["peak_memory_mb"]
+            lines.append(f"{name:8}{side:10}{rate:9.2f}{share:16.0%}{memory:19,}")
+        rounds = ", ".join(f"{speedup:.2f}" for speedup in work["speedup_by_round"])
+        lines.append(
+            f"{name:8}speed-up {work['speedup']:.2f} ({rounds}); "
+            f"{work['ceiling']:.2f} at the matrix rate, {work['matrix_gflops']:,.0f} GFLOP/s"
+        )
+    return "\n".join(lines)
+
+
+def _compare(name: str, project: Project, compute: Compute, seconds: float) -> dict[str, Any]:
+    slots = compute.slots()
+    device, unit = slots[0], _UNIT[name]
+    with closing(Pool(compute)) as pool:
+        say(f"{name}: starting the workers, and finding how many steps fill {seconds:g} s")
+        steps = unit
+        _sweep(pool, project, name, steps, range(len(slots)))
+        while True:
+            steps *= 4
+            rate = _sweep(pool, project, name, steps, range(len(slots)))["steps_per_second"]
+            if steps * len(slots) / rate > seconds / 4:
+                break
+        steps = unit * max(1, round(seconds * rate / len(slots) / unit))
+
+        counts = sorted({min(count, cores()) for count in (0, 1, 2, 4, 8, 16)})
+        loaders = 0
+        if name == "cnn":
+            say(f"{name}: finding the baseline's best number of loader workers")
+            loaders = max(counts, key=lambda n: _plain(name, device, steps, n)["steps_per_second"])
+
+        rounds = []
+        for number in range(1, ROUNDS + 1):  # in turns, so that both meet the same disturbances
+            say(f"{name}: round {number} of {ROUNDS}")
+            seeds = range(number * len(slots), (number + 1) * len(slots))
+            ours = _sweep(pool, project, name, steps, seeds)
+            rounds.append({"sweep": ours, "baseline": _plain(name, device, steps, loaders)})
+
+    spec = make_spec(WORK[name])
+    matrix = _matrix_rate(torch.device(device), spec.precision == "tf32") * len(set(slots))
+    fastest = matrix / step_flops(spec)
+    sides = {}
+    for side in ("sweep", "baseline"):
+        sides[side] = {key: median(r[side][key] for r in rounds) for key in rounds[0][side]}
+        sides[side]["share_of_matrix_rate"] = sides[side]["steps_per_second"] / fastest
+    speedups = [r["sweep"]["steps_per_second"] / r["baseline"]["steps_per_second"] for r in rounds]
+    return {
+        "speedup": median(speedups),
+        "speedup_by_round": speedups,
+        "ceiling": fastest / sides["baseline"]["steps_per_second"],
+        "matrix_gflops": matrix / 1e9,
+        "batch_size": spec.batch_size,
+        "steps_per_run": steps,
+        "baseline_loader_workers": loaders,
+        **sides,
+    }
+
+
+def _sweep(pool: Pool, project: Project, name: str, steps: int, seeds: range) -> dict[str, float]:
+    """One run on every worker, timed from handing them out to the last record."""
+    runs = locate(project, [make_spec(WORK[name] | {"steps": steps, "seed": s}) for s in seeds])
+    start, left = time.perf_counter(), len(runs)
+    for run in runs:
+        pool.submit(run)
+    while left:
+        time.sleep(0.01)
+        for _, outcome in pool.poll():
+            if outcome.status != "done":
+                raise NhtError(f"a benchmark run failed: {outcome.message}")
+            left -= 1
+    rate = steps * len(runs) / (time.perf_counter() - start)
+    origins = [run.read_record()["origin"] for run in runs]
+    peaks = {key: max(o[key] for o in origins) for key in origins[0] if key.startswith("peak_")}
+    return {"steps_per_second": rate, **peaks}
+
+
+def _plain(name: str, device: str, steps: int, loaders: int) -> dict[str, float]:
+    command = [sys.executable, "-P", "-m", "nhtlib._bench.baseline", name, device]
+    done = subprocess.run(
+        [*command, str(steps), str(loaders)],
+        env=os.environ | {"PYTHONPATH": python_path()},
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        raise NhtError(f"the baseline failed:\n{done.stderr[-1000:]}")
+    return dict(json.loads(done.stdout))
+
+
+def _matrix_rate(device: torch.device, tf32: bool) -> float:
+    """The best FLOP/s that one float32 product reaches on all cores, or on one GPU."""
+    torch.backends.cuda.matmul.fp32_precision = "tf32" if tf32 else "ieee"
+    rates = []
+    for size in np.repeat([4096, 8192] if device.type == "cuda" else [512, 1024, 2048], 10):
+        a, b, product = torch.randn(3, size, size, device=device).unbind()
+        torch.mm(a, b, out=product)
+        start = now(device)
+        torch.mm(a, b, out=product)
+        rates.append(2 * float(size) ** 3 / (now(device) - start))
+    return max(rates)

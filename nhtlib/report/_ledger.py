@@ -1,0 +1,59 @@
+"""The claims ledger: data/claims.csv joined with what each section found."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from nhtlib._errors import NhtError
+from nhtlib._project import Project
+from nhtlib.analysis._findings import VERDICTS
+
+COLUMNS = [
+    "id",
+    "section",
+    "kind",
+    "claim",
+    "paper",
+    "ours",
+    "verdict",
+    "scale",
+    "notebook",
+    "rule",
+]
+
+
+def claims(project: Project) -> pd.DataFrame:
+    """Every claim and its rule, indexed by id."""
+    return pd.read_csv(project.claims, dtype=str, keep_default_na=False, index_col="id")
+
+
+def findings_file(folder: Path, notebook: str) -> Path:
+    return folder / "findings" / f"{notebook}.json"
+
+
+def gather(project: Project, summary: str) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """The ledger and the metrics, from the pipeline's findings in every section but `summary`."""
+    judged: dict[str, dict[str, str]] = {}
+    metrics = {}
+    for section, notebook in project.notebooks().items():
+        if section == summary:
+            continue
+        path = findings_file(project.reports, notebook.stem)
+        if not path.exists():
+            raise NhtError(f"{project.show(path)} is missing. Run `dvc repro` first.")
+        found = json.loads(path.read_bytes())
+        metrics[section] = found["metrics"]
+        for claim, row in found["verdicts"].items():
+            if claim in judged:
+                raise NhtError(f"{claim} is judged by {judged[claim]['notebook']} and {path.stem}.")
+            judged[claim] = row | {"notebook": notebook.stem}
+
+    not_run = {"ours": "", "verdict": "not run", "scale": "", "notebook": ""}
+    rows = [
+        {"id": name, **row, **judged.get(name, not_run)} for name, row in claims(project).iterrows()
+    ]
+    ledger = pd.DataFrame(rows)[COLUMNS]
+    counts = {word.replace(" ", "_"): int((ledger["verdict"] == word).sum()) for word in VERDICTS}
+    return ledger, {"claims": counts, **metrics}

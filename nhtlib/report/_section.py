@@ -1,0 +1,127 @@
+"""A notebook's outputs: shown in place, and saved as files."""
+
+import json
+import math
+import os
+import re
+import textwrap
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from IPython.display import Image, Markdown, display
+from matplotlib.figure import Figure
+
+from nhtlib._errors import NhtError, unknown
+from nhtlib._project import Project
+from nhtlib.analysis._findings import Finding, verdict
+from nhtlib.report import _ledger, _markdown
+from nhtlib.report._style import label, use_style
+
+if TYPE_CHECKING:
+    from nhtlib.training import Results
+
+# The pipeline sets this to the section that it is running.
+STAGE_VARIABLE = "NHT_STAGE"
+
+
+class Section:
+    """Shows and saves the results of the notebook `notebooks/NN_<name>.ipynb`.
+
+    Under the pipeline the files go to `reports/`. Anywhere else, as in JupyterLab, they go to
+    `scratch/`, so that trying something out never disturbs the paper.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._project, self._name = Project.find(), name
+        notebooks, stage = self._project.notebooks(), os.environ.get(STAGE_VARIABLE)
+        if name not in notebooks:
+            raise NhtError(unknown("section", name, notebooks))
+        if stage not in (None, name):
+            raise NhtError(
+                f"the notebook of '{stage}' opens Section('{name}'). Give it its own name."
+            )
+        self._notebook = notebooks[name].stem
+        self._top = self._project.reports if stage else self._project.root / "scratch"
+        self._findings: dict[str, dict[str, Any]] = {"metrics": {}, "verdicts": {}}
+        use_style()
+
+    def say(self, text: str) -> None:
+        """Show Markdown. A sentence that states a result is built here from the computed value."""
+        display(Markdown(text))
+
+    def figure(self, figure: Figure, name: str, caption: str, results: "Results") -> None:
+        """Stamp the figure with its scale and data edition, show it, and save it as PNG and PDF."""
+        figure.supxlabel(label(textwrap.fill(results.scale, 140)), fontsize=7.5, color="0.35")
+        figure.savefig(self._file(f"{name}.png"), metadata={"Software": None})
+        figure.savefig(self._file(f"{name}.pdf"), metadata={"CreationDate": None})
+        display(Image(self._file(f"{name}.png").read_bytes()))
+        self.say(f"**Figure.** {caption}")
+
+    def table(
+        self, frame: pd.DataFrame, name: str, caption: str, results: "Results | None" = None
+    ) -> None:
+        """Show a table, under a caption that names the scale of `results`, and save it as CSV."""
+        _write_csv(frame, self._file(f"{name}.csv"))
+        scale = f" ({_markdown.escape(results.scale)})" if results else ""
+        self.say(f"**Table.** {caption}{scale}\n\n{_markdown.table(frame)}")
+
+    def verdicts(self, findings: Iterable[Finding], *results: "Results") -> None:
+        """Enter findings in the ledger, at the scale of their `results`, and show them."""
+        claims = _ledger.claims(self._project)
+        scale = " and ".join(dict.fromkeys(result.scale for result in results))
+        paper_scale = all(result.paper_scale for result in results)
+        stand_in = any(result.stand_in for result in results)
+        rows = []
+        for finding in findings:
+            if finding.claim not in claims.index:
+                raise NhtError(unknown("claim", finding.claim, claims.index))
+            claim = claims.loc[finding.claim]
+            word = verdict(finding, claim["kind"], paper_scale, stand_in)
+            self._findings["verdicts"][finding.claim] = {
+                "ours": finding.ours,
+                "verdict": word,
+                "scale": "paper-size model; no data" if claim["kind"] == "exact" else scale,
+            }
+            rows.append([claim["claim"], claim["paper"], finding.ours, word])
+        self._save_findings()
+        frame = pd.DataFrame(rows, columns=["claim", "paper", "ours", "verdict"])
+        self.say(f"**Verdicts** ({_markdown.escape(scale)})\n\n{_markdown.table(frame)}")
+
+    def metrics(self, **numbers: float) -> None:
+        """Record headline numbers for `dvc metrics show`, to four digits."""
+        for name, value in numbers.items():
+            self._findings["metrics"][name] = (
+                float(f"{value:.4g}") if math.isfinite(value) else None
+            )
+        self._save_findings()
+
+    def ledger(self) -> pd.DataFrame:
+        """Join the other sections' verdicts, and save `claims.csv` and `metrics.json`."""
+        ledger, metrics = _ledger.gather(self._project, self._name)
+        self._top.mkdir(exist_ok=True)
+        _write_csv(ledger, self._top / "claims.csv")
+        _write_json(metrics, self._top / "metrics.json")
+        return ledger
+
+    def _file(self, name: str) -> Path:
+        (self._top / self._notebook).mkdir(parents=True, exist_ok=True)
+        return self._top / self._notebook / name
+
+    def _save_findings(self) -> None:
+        _write_json(self._findings, _ledger.findings_file(self._top, self._notebook))
+
+
+def _write_csv(frame: pd.DataFrame, path: Path) -> None:
+    def inert(value: object) -> object:
+        """A spreadsheet would run text that starts like a formula, unless it is a plain number."""
+        formula = isinstance(value, str) and re.match(r"[=+@]|-(?![\d.,% ±]*$)", value.lstrip())
+        return f"'{value}" if formula else value
+
+    frame.map(inert).to_csv(path, index=False, lineterminator="\n", float_format="%.6g")
+
+
+def _write_json(content: dict[str, Any], path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(content, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")

@@ -1,0 +1,73 @@
+"""One plot style, and the two kinds of plot that every section needs."""
+
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
+
+# Okabe and Ito's blue and vermilion, which stay apart under colour blindness.
+OURS, PAPER = "#0072b2", "#d55e00"
+WIDTH = 9.0  # inches
+
+
+def use_style() -> None:
+    """Start from Matplotlib's defaults, so that a user's own settings cannot change the bytes."""
+    mpl.rcdefaults()
+    sns.set_theme(context="paper", style="ticks", palette="colorblind", font="DejaVu Sans")
+    mpl.rcParams.update(
+        {
+            "axes.spines.right": False,
+            "axes.spines.top": False,
+            "axes.titlelocation": "left",
+            "legend.frameon": False,
+            "pdf.fonttype": 42,
+            "savefig.dpi": 130,
+        }
+    )
+
+
+def panels(columns: int, rows: int = 1) -> tuple[Figure, list[Axes]]:
+    """A page-wide figure and its axes, row by row. Show it with `Section.figure`."""
+    figure = Figure(figsize=(WIDTH, 0.4 + 2.9 * rows), layout="constrained")
+    return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
+
+
+def draw_curves(
+    axes: Axes, runs: pd.DataFrame, curves: pd.DataFrame, y: str, by: str, legend: str = ""
+) -> None:
+    """One line of `y` against the step for each run, coloured from dark to light as `by` rises.
+
+    With `legend`, the colours get a key of that title at the figure's right.
+    """
+    groups = list(runs.groupby(by))
+    colours = mpl.colormaps["viridis"](np.linspace(0, 0.92, len(groups)))
+    key = {}
+    for (value, group), colour in zip(groups, colours, strict=True):
+        for run in group["run"]:
+            curve = curves[curves["run"] == run]
+            (key[label(value)],) = axes.plot(curve["step"], curve[y], color=colour, linewidth=1)
+    axes.set_xlabel("step")
+    if legend:
+        axes.figure.legend(key.values(), key.keys(), title=legend, loc="outside right upper")
+
+
+def draw_seeds(axes: Axes, runs: pd.DataFrame, x: str, y: str, **line: Any) -> None:
+    """A dot for each run's `y` against `x`, and a line through the means."""
+    line = {"color": OURS, "label": "ours"} | line
+    means = runs.groupby(x)[y].mean()
+    axes.plot(means.index, means, **line)
+    axes.scatter(runs[x], runs[y], s=14, color=line["color"], alpha=0.6, linewidths=0, zorder=3)
+    if axes.get_xscale() == "log":
+        ticks = sorted(set(10.0 ** np.round(np.log10(means.index[means.index > 0]))))
+        axes.set_xticks(ticks, map(label, ticks))
+        axes.xaxis.set_minor_locator(NullLocator())
+
+
+def label(value: object) -> str:
+    """A value as plot text. A dollar sign would otherwise start maths."""
+    return f"{value:g}" if isinstance(value, float) else str(value).replace("$", r"\$")
