@@ -18,10 +18,10 @@ test: ## Lint, types and tests
 	@$(RUN) python -m pytest
 
 test-gpu: ## The tests that need a CUDA device
-	@$(RUN) python -m pytest -m gpu
+	@$(RUN) python -m pytest tests/test_gpu.py
 
 test-slurm: ## The tests that start a one-node SLURM cluster
-	@NHT_TEST_SLURM=1 $(RUN) python -m pytest -m slurm
+	@NHT_TEST_SLURM=1 $(RUN) python -m pytest tests/test_slurm.py
 
 lab: ## Open the notebooks in JupyterLab
 	@$(RUN) python -m jupyterlab

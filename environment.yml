@@ -33,6 +33,7 @@ dependencies:
   - seaborn>=0.13
   - hypothesis>=6.100
   - mypy>=1.11
+  - psutil>=5.9
   - pytest>=8.2
   - ruff>=0.8
   - pip:

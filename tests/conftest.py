@@ -1,0 +1,38 @@
+import os
+from pathlib import Path
+
+import pytest
+from helpers import ROOT
+from hypothesis import settings
+
+from nhtlib._project import Project
+from nhtlib._smoke import copy_pipeline
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+# Real data is for the tests that ask for it. No test may reach a network.
+REAL_DATA = os.environ.pop("NHT_DATA", None)
+os.environ.pop("NHT_MIRROR", None)
+os.environ.update(NHT_OFFLINE="1", DVC_NO_ANALYTICS="1")
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """An empty copy of the pipeline on the smoke profile, as the working directory."""
+    folder = tmp_path / "a project"
+    copy_pipeline(Project(ROOT), folder, "smoke")
+    with (folder / "params.yaml").open("a") as params:
+        params.write("compute: {device: cpu}\n")
+    monkeypatch.chdir(folder)
+    return Project(folder)
+
+
+@pytest.fixture
+def real_data():
+    def find(name):
+        if not REAL_DATA or not Path(REAL_DATA, name).exists():
+            pytest.skip(f"needs {name} in NHT_DATA")
+        return Path(REAL_DATA, name)
+
+    return find

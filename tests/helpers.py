@@ -1,0 +1,88 @@
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch
+from ruamel.yaml import YAML
+
+from nhtlib.datasets._stand_in import generate
+from nhtlib.training._build import build
+from nhtlib.training._spec import make_spec
+
+ROOT = Path(__file__).parents[1]
+MODULAR = {"task": "modular", "p": 11, "width": 16, "batch_size": 32, "steps": 30, "eval_every": 10}
+CIFAR = {"task": "cifar", "edition": "stand-in", "image_size": 8, "border": 1, "crop_padding": 2}
+CIFAR |= {"width": 4, "batch_size": 500, "steps": 10, "evaluations": 2, "eval_size": 100}
+IMAGES = generate()
+
+
+def trainer(fields, device="cpu"):
+    return build(make_spec(fields), IMAGES, torch.device(device))
+
+
+def finish(running):
+    while running.status == "running":
+        running.advance()
+    return running
+
+
+def exactly(finished):
+    """All of a finished trainer's results, in a form in which NaN equals NaN."""
+    weights = [p.detach().cpu().numpy().tobytes() for p in finished.model.parameters()]
+    return repr(finished.rows), repr(finished.final), weights
+
+
+def start(folder, *arguments, module="nhtlib", **environment):
+    """Start a module in `folder`, whose own copy of nhtlib it then uses."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    return subprocess.Popen(
+        [sys.executable, "-m", module, *map(str, arguments)],
+        cwd=folder,
+        env=os.environ | {"PATH": path} | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def output(process, succeeds=True):
+    text = process.communicate(timeout=900)[0]
+    assert (process.returncode == 0) == succeeds, text
+    assert "Traceback" not in text, text
+    return text
+
+
+def nht(folder, *arguments, succeeds=True, **environment):
+    return output(start(folder, *arguments, **environment), succeeds)
+
+
+def dvc(folder, *arguments, succeeds=True):
+    return output(start(folder, *arguments, module="dvc"), succeeds)
+
+
+def set_params(folder, **entries):
+    yaml = YAML(typ="safe")
+    yaml.dump(yaml.load(folder / "params.yaml") | entries, folder / "params.yaml")
+
+
+def replace(path, old, new):
+    text = path.read_text(encoding="utf-8")
+    assert old in text
+    path.write_text(text.replace(old, new, 1), encoding="utf-8")
+
+
+def results(folder):
+    """The stored records by key, less what describes the machine."""
+    records = [json.loads(path.read_text()) for path in (folder / "data/runs").glob("*.json")]
+    return {r["key"]: {k: r[k] for k in r.keys() - {"origin", "sha256"}} for r in records}
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return value

@@ -1,0 +1,141 @@
+"""The training loop against plain PyTorch, and its promises."""
+
+import io
+from unittest import mock
+
+import pytest
+import torch
+from helpers import CIFAR, MODULAR, ROOT, exactly, finish, trainer
+from torch.nn import functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from nhtlib._bench.baseline import PlainTransformer, plain_cnn
+from nhtlib._project import Project
+from nhtlib.training._device import WARM_UP_STEPS, Replayed
+from nhtlib.training._grid import grid
+from nhtlib.training._plan import scales
+from nhtlib.training._spec import TASKS
+
+both_tasks = pytest.mark.parametrize("fields", [MODULAR, CIFAR], ids=["modular", "cifar"])
+
+
+@both_tasks
+@pytest.mark.parametrize("decayed", ["all", "weights"])
+def test_training_follows_plain_adamw_with_a_cosine_schedule(fields, decayed):
+    # The large eps keeps Adam from amplifying the rounding in gradients that are exactly zero.
+    options = {"schedule": "cosine", "weight_decay": 3.0, "eps": 1e-4, "decayed": decayed}
+    ours = trainer(fields | options)
+    ours.task.slice_size = 24  # uneven slices must add up to the whole batch
+    plain = plain_cnn(4) if fields is CIFAR else PlainTransformer(11, 16)
+    plain.load_state_dict(ours.model.state_dict())
+    counted = [p for p in plain.parameters() if decayed == "all" or p.ndim > 1]
+    rest = [p for p in plain.parameters() if decayed != "all" and p.ndim == 1]
+    groups = [{"params": counted, "weight_decay": 3.0}, {"params": rest, "weight_decay": 0}]
+    optimizer = torch.optim.AdamW(groups, lr=1e-3, eps=1e-4)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, fields["steps"], 1e-5)
+    summed, losses = 0, []
+    for step in range(fields["steps"]):
+        epoch, within = divmod(step, ours.task.steps_per_epoch)
+        x, y = ours.task.batch(torch.from_numpy(ours.task.draw(epoch)[within]))
+        optimizer.zero_grad()
+        losses.append(F.cross_entropy(plain(x), y))
+        losses[-1].backward()
+        optimizer.step()
+        summed += schedule.get_last_lr()[0]
+        schedule.step()
+
+    before, last = finish(ours).rows[-2:]
+    torch.testing.assert_close(ours.model.state_dict(), plain.state_dict(), rtol=1e-4, atol=2e-6)
+    assert last["sq_norm"] == pytest.approx(sum(p.square().sum().item() for p in counted), 1e-5)
+    assert last["sq_norm"] == pytest.approx(sum(v for k, v in last.items() if "sq_norm/" in k))
+    assert last["summed_lr"] == pytest.approx(summed)
+    assert last["batch_loss"] == pytest.approx(torch.stack(losses[before["step"] :]).mean().item())
+
+
+@both_tasks
+def test_resuming_after_every_step_changes_no_bit(fields):
+    fields = fields | {"decayed": "weights", "schedule": "cosine"}
+    running = trainer(fields)
+    running.advance()
+    while running.status == "running":
+        saved = io.BytesIO()
+        torch.save(running.state_dict(), saved)
+        running = trainer(fields)
+        running.load_state_dict(torch.load(io.BytesIO(saved.getvalue()), weights_only=True))
+        running.advance()
+    assert exactly(running) == exactly(finish(trainer(fields)))
+
+
+OTHER_VALUES = {
+    **{"seed": 1, "steps": 12, "batch_size": 40, "lr": 0.01, "weight_decay": 0.5, "eps": 1e-3},
+    **{"schedule": "constant", "final_lr_fraction": 0.5, "beta1": 0.5, "beta2": 0.5, "width": 8},
+    **{"decayed": "weights", "precision": "bf16", "p": 13, "train_fraction": 0.6, "heads": 2},
+    **{"hidden_multiple": 2, "eval_every": 7, "stop_accuracy": 1.0, "stop_after": 0, "rho": 0.5},
+    **{"init_mode": "fan_in", "init_variance": 2, "image_size": 16, "crop_padding": 0, "border": 2},
+    **{"flip": False, "border_placement": "before_crop", "colour_draw": "each_epoch"},
+    **{"colored_test": "as_in_training", "evaluations": 5, "eval_size": 50},
+    "palette": " ".join(f"{n * 20:02x}00ff" for n in range(10)),
+}
+
+
+@both_tasks
+def test_every_field_of_the_spec_has_an_effect(fields):
+    fields = fields | {"schedule": "cosine"}
+    if fields["task"] == "modular":
+        fields |= {"stop_accuracy": 1e-9, "stop_after": 10}
+    reference = exactly(finish(trainer(fields)))
+    # `checkpoint` and `edition` act outside the loop, and there is one image model.
+    names = TASKS[fields["task"]].model_fields.keys() - {"task", "checkpoint", "edition", "model"}
+    changed = {name: finish(trainer(fields | {name: OTHER_VALUES[name]})) for name in names}
+    assert [name for name, run in changed.items() if exactly(run) == reference] == []
+    assert {run.status for run in changed.values()} == {"finished"}
+
+
+@both_tasks
+def test_a_step_never_reads_a_value_back(fields):
+    """Each of these operators would make the host wait for a GPU, and break a CUDA graph."""
+    seen = set()
+
+    class Spy(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            seen.add(operator.overloadpacket.__name__)
+            return operator(*args, **(kwargs or {}))
+
+    running = trainer(fields)
+    with Spy():
+        running.update()
+    assert "_fused_adamw_" in seen
+    assert not seen & {"_local_scalar_dense", "nonzero", "masked_select", "equal", "lift_fresh"}
+
+
+@both_tasks
+def test_divergence_ends_the_run(fields):
+    run = finish(trainer(fields | {"weight_decay": 1e12}))
+    assert run.status == "diverged"
+    assert run.step < fields["steps"]
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_the_paper_profile_has_the_papers_settings_and_takes_a_step(task):
+    spec = grid({"task": task}, scales(Project(ROOT), "paper"))[0]
+    differing = {n for n, f in TASKS[task].model_fields.items() if getattr(spec, n) != f.default}
+    assert differing == ({"precision"} if task == "cifar" else {"steps"})
+    running = trainer(spec.identity())
+    before = running.model.head.weight.clone()
+    running.update()
+    assert 0 < (running.model.head.weight - before).abs().max() < 2e-3  # Adam moves by about lr
+
+
+@pytest.mark.parametrize("records", [True, False])
+def test_each_call_takes_one_step_whether_or_not_a_graph_records(records, recwarn):
+    """Only the bookkeeping, on a mock of CUDA. test_gpu.py has the real thing."""
+    step = mock.Mock()
+    with mock.patch("nhtlib.training._device.torch") as fake:
+        if not records:
+            fake.cuda.graph.side_effect = RuntimeError("not permitted when capturing")
+        replayed = Replayed(step, torch.device("cuda"))
+        for _ in range(10):
+            replayed()
+    replays = fake.cuda.CUDAGraph().replay.call_count
+    expected = (WARM_UP_STEPS + 1, 10 - WARM_UP_STEPS, 0) if records else (10, 0, 1)
+    assert (step.call_count, replays, len(recwarn)) == expected

@@ -1,0 +1,52 @@
+"""The fast models against the plain ones, and against published counts."""
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from nhtlib._bench.baseline import PlainTransformer, plain_cnn
+from nhtlib.models._cnn import SimpleCNN
+from nhtlib.models._transformer import Transformer
+from nhtlib.training import count_parameters
+
+
+def test_parameter_counts_are_the_papers():
+    assert count_parameters("cifar") == 287_850
+    assert count_parameters("modular") == 223_713
+    assert sum(p.numel() for p in SimpleCNN(classes=2).parameters()) == 286_818
+
+
+def assert_same_function(fast, plain, inputs, classes):
+    for parameter in fast.parameters():  # so that zero biases and unit gains hide nothing
+        parameter.data += 0.05 * torch.randn_like(parameter)
+    plain.load_state_dict(fast.state_dict())
+    labels = torch.randint(classes, (len(inputs),))
+    outputs = [model.double()(inputs) for model in (fast, plain)]
+    torch.testing.assert_close(*outputs, rtol=1e-9, atol=1e-11)
+    for logits in outputs:
+        F.cross_entropy(logits, labels).backward()
+    gradients = [{n: p.grad for n, p in model.named_parameters()} for model in (fast, plain)]
+    torch.testing.assert_close(*gradients, rtol=1e-8, atol=1e-11)
+
+
+def test_transformer_has_the_plain_outputs_and_gradients():
+    torch.manual_seed(0)
+    assert_same_function(Transformer(), PlainTransformer(), torch.randint(97, (512, 2)), 97)
+
+
+def test_cnn_has_the_plain_outputs_and_gradients():
+    torch.manual_seed(0)
+    fast = SimpleCNN().to(memory_format=torch.channels_last)
+    assert_same_function(fast, plain_cnn(), torch.randn(4, 3, 32, 32).double(), 10)
+
+
+@pytest.mark.parametrize(
+    ("mode", "variance", "expected"),
+    # Kaiming gives a layer V = 2 x its input channels (fan-out) or output channels (fan-in).
+    [("fan_out", 1, 2 * 323), ("fan_out", 0.5, 323), ("fan_in", 1, 2 * 448)],
+)
+def test_initial_norm_is_kaimings(mode, variance, expected):
+    torch.manual_seed(0)
+    model = SimpleCNN(init_mode=mode, init_variance=variance)
+    weights = [p.detach() for n, p in model.named_parameters() if n.startswith("conv")]
+    assert float(sum(w.square().sum() for w in weights)) == pytest.approx(expected, rel=0.02)

@@ -1,0 +1,164 @@
+"""Sweeps, specs, keys and the files that hold them."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+from helpers import CIFAR, MODULAR, ROOT, nht, replace, set_params
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nhtlib import NhtError
+from nhtlib._cli import seconds
+from nhtlib._config import parse_yaml
+from nhtlib._project import Project
+from nhtlib.training._compute import Compute
+from nhtlib.training._grid import grid
+from nhtlib.training._plan import compute, section_runs
+from nhtlib.training._spec import TASKS, make_spec
+from nhtlib.training._store import Run
+
+
+def key(fields, maths="m"):
+    return Run(Project(ROOT), make_spec(fields), maths).key
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"weight_dekay": 1}, "unknown parameter 'weight_dekay'. Did you mean 'weight_decay'?"),
+        ({"task": "cifra"}, "Did you mean 'cifar'?"),
+        ({"task": None}, "'task' is missing"),
+        ({"rho": [0.5, 1.5]}, "'rho' is 1.5: it must be less than or equal to 1"),
+        ({"weight_decay": -1}, "'weight_decay' is -1"),
+        ({"weight_decay": float("nan")}, "'weight_decay' is nan"),
+        ({"weight_decay": "0.1"}, "'weight_decay' is '0.1'"),
+        ({"weight_decay": True}, "'weight_decay' is True"),
+        ({"weight_decay": []}, "'weight_decay' is an empty list"),
+        ({"steps": 1.5}, "'steps' is 1.5"),
+        ({"schedule": "cosin"}, "unknown schedule 'cosin'. Did you mean 'cosine'?"),
+        ({"edition": "jpg"}, "Did you mean 'jpeg'?"),
+        ({"border": 5}, "border (5) must be at most half of image_size (8)"),
+        ({"palette": "red green"}, "ten different hex colours"),
+        ({"seeds": [0, 1]}, "To list the seeds themselves, use 'seed'"),
+        ({"repeat": {"roh": [1]}}, "Did you mean 'rho'?"),
+        ({"seed": range(1000), "steps": range(1, 1000)}, "the limit is 100,000"),
+    ],
+)
+def test_a_bad_parameter_is_named(fields, message):
+    with pytest.raises(NhtError, match=re.escape(message)):
+        grid(CIFAR | fields, {})
+
+
+def test_only_repeated_values_get_further_seeds():
+    sweep = {"task": "cifar", "rho": [0.5, 0.7, 1, 1.0], "repeat": {"rho": [0.5, 0.9]}}
+    found = [(spec.seed, spec.rho) for spec in grid(sweep, {"cifar": {"seeds": 2}})]
+    assert found == [(0, 0.5), (0, 0.7), (0, 1), (1, 0.5)]
+
+
+def test_a_sweep_overrides_its_profile():
+    (spec,) = grid({"task": "cifar", "seed": 7, "width": 8}, {"cifar": {"seeds": 3, "width": 4}})
+    assert (spec.seed, spec.width) == (7, 8)
+
+
+@given(st.integers(1, 10**6))
+def test_every_spelling_of_a_number_has_one_key(n):
+    spellings = [n, float(n), np.int64(n), np.float64(n), parse_yaml(f"{n}e0", "")]
+    assert len({key(MODULAR | {"steps": x, "weight_decay": x}) for x in spellings}) == 1
+
+
+@given(st.floats(0, 1e3), st.floats(0, 1e3))
+def test_keys_are_equal_only_for_equal_values(a, b):
+    assert (key(MODULAR | {"weight_decay": a}) == key(MODULAR | {"weight_decay": b})) == (a == b)
+
+
+def test_a_key_covers_the_edition_and_the_maths_but_not_the_checkpoint():
+    assert len({key(CIFAR), key(CIFAR | {"edition": "jpeg"}), key(CIFAR, maths="other")}) == 3
+    assert key(CIFAR | {"checkpoint": "best"}) == key(CIFAR)
+    assert key(CIFAR | {"rho": -0.0}) == key(CIFAR | {"rho": 0})
+
+
+anything = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner),
+    max_leaves=4,
+)
+
+
+@given(st.sampled_from([*TASKS["cifar"].model_fields, "seeds", "repeat"]), anything)
+def test_any_value_gives_runs_or_a_clear_error(name, value):
+    try:
+        answer = grid(CIFAR | {name: value}, {})
+    except NhtError as error:
+        answer = name in str(error) or name == "repeat"
+    assert answer
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("params.yaml", "correlation:", "corelation:", "Did you mean 'correlation'?"),
+        ("params.yaml", "seed_sweep:", "seed_swep:", "Did you mean 'seed_sweep'?"),
+        ("params.yaml", "seeds: 4", "sedes: 4", "correlation.seed_sweep: unknown parameter"),
+        ("params.yaml", "profile: smoke", "profile: smok", "Did you mean 'smoke'?"),
+        ("params.yaml", "seeds: 4", "seeds: [4", "is not valid YAML"),
+        ("params.yaml", "seeds: 4", "rho: 4", "duplicate key"),
+        ("params.yaml", "device: cpu", "devise: cpu", "compute: unknown parameter 'devise'"),
+        (
+            "profiles/smoke.yaml",
+            "image_size",
+            "img_size",
+            "smoke.yaml: unknown parameter 'img_size'",
+        ),
+        ("profiles/smoke.yaml", "cifar:", "cifar10:", "Did you mean 'cifar'?"),
+        ("notebooks/04_correlation.ipynb", "profile = ", "profile = 1 + ", "of plain values"),
+        ("notebooks/04_correlation.ipynb", '"cells"', "cells", "not a readable notebook"),
+    ],
+)
+def test_a_mistake_in_a_file_is_named(project, file, old, new, message):
+    replace(project.root / file, old, new)
+    with pytest.raises(NhtError, match=re.escape(message)):
+        _ = compute(project), section_runs(project)
+
+
+def test_a_mistake_in_the_last_section_stops_the_first_from_training(project):
+    set_params(project.root, correlation={"sweep": {"task": "cifar", "rho": 2}})
+    assert "correlation.sweep: parameter 'rho' is 2" in nht(project.root, "train", succeeds=False)
+    assert not project.runs.exists()
+
+
+def test_plan_counts_shared_runs_once_and_needs_no_data(project):
+    arguments = ["plan", "03", "correlation", "--profile=paper", "-S", "cifar.seeds=1", "--json"]
+    plan = json.loads(nht(project.root, *arguments))
+    assert {name: row["missing"] for name, row in plan["sections"].items()} == {
+        "weight_decay": 7 + 2,
+        "correlation": 4 + 3,
+    }
+    assert plan["missing"] == 13
+    # The paper's model has 38.6 million multiply-adds an image, and training takes three passes.
+    assert plan["core_hours"] == pytest.approx(13 * 39200 * 256 * 6 * 38.6e6 / 50e9 / 3600, 0.02)
+
+
+@given(st.integers(0, 99), st.integers(0, 59), st.integers(1, 59))
+def test_durations(h, m, s):
+    total = 3600 * h + 60 * m + s
+    assert {seconds(t) for t in (f"{h}h{m}m{s}s", f"{h}:{m:02}:{s:02}", str(total))} == {total}
+
+
+@pytest.mark.parametrize("text", ["", "soon", "-5", "0", "1:30", "5 days", "nan"])
+def test_bad_durations(text):
+    with pytest.raises(NhtError, match="give a duration like"):
+        seconds(text)
+
+
+def test_workers_are_spread_over_every_visible_gpu(monkeypatch):
+    monkeypatch.setattr("nhtlib.training._compute.visible_gpus", lambda: 2)
+    monkeypatch.setattr("nhtlib.training._compute.cores", lambda: 16)
+    assert Compute(runs_per_gpu=3).slots() == ["cuda:0", "cuda:1"] * 3
+    assert Compute(device="cpu").slots() == ["cpu"] * 16
+
+
+def test_asking_for_a_hidden_gpu_is_an_error(project):
+    text = nht(project.root, "train", "--device=cuda", succeeds=False, CUDA_VISIBLE_DEVICES="")
+    assert "PyTorch sees no GPU" in text
