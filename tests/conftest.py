@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import ROOT
 from hypothesis import settings
 
@@ -15,6 +16,15 @@ settings.load_profile("seeded")
 REAL_DATA = os.environ.pop("NHT_DATA", None)
 os.environ.pop("NHT_MIRROR", None)
 os.environ.update(NHT_OFFLINE="1", DVC_NO_ANALYTICS="1")
+
+
+@pytest.fixture(autouse=True)
+def restore_switches():
+    """A trainer sets these for its whole process, which in a sweep is a worker of its own."""
+    yield
+    torch.set_flush_denormal(False)
+    if torch.are_deterministic_algorithms_enabled():
+        torch.use_deterministic_algorithms(False)
 
 
 @pytest.fixture

@@ -13,12 +13,6 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 both_tasks = pytest.mark.parametrize("fields", [MODULAR, CIFAR], ids=["modular", "cifar"])
 
 
-@pytest.fixture(autouse=True)
-def restore_switches():
-    yield
-    torch.use_deterministic_algorithms(False)
-
-
 @both_tasks
 @pytest.mark.parametrize(
     ("precision", "tolerance"), [("fp32", 1e-3), ("tf32", 1e-2), ("bf16", 5e-2)]
