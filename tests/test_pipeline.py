@@ -1,0 +1,139 @@
+"""The DVC pipeline on the smoke profile, as a user drives it."""
+
+import hashlib
+import re
+import shutil
+import subprocess
+
+import nbformat
+import pandas as pd
+import pytest
+from helpers import ROOT, dvc, nht, output, replace, results, set_params, start
+
+from nhtlib._project import Project
+from nhtlib._smoke import copy_pipeline
+
+STAGE = "section@weight_decay"
+NOTEBOOK = "notebooks/03_weight_decay.ipynb"
+LAMBDAS = "0.05, 0.1, 0.3, 0.5, 1.0]"
+
+
+@pytest.fixture(scope="module")
+def smoked(tmp_path_factory):
+    """What `make smoke` leaves: the whole pipeline, trained from nothing and offline."""
+    folder = tmp_path_factory.mktemp("smoke")
+    copy_pipeline(Project(ROOT), folder, "cpu")
+    assert "The smoke paper is scratch/smoke/reports/paper.html" in nht(folder, "stage", "smoke")
+    return folder / "scratch" / "smoke"
+
+
+@pytest.fixture
+def built(smoked, tmp_path):
+    return shutil.copytree(smoked, tmp_path / "with a space")
+
+
+def digests(folder):
+    files = (path for path in (folder / "reports").rglob("*") if path.is_file())
+    return {str(p.relative_to(folder)): hashlib.sha256(p.read_bytes()).digest() for p in files}
+
+
+def trained(text):
+    return sum(map(int, re.findall(r"from records, (\d+) to train", text)))
+
+
+def new_decays(folder, smoked):
+    before = results(smoked)
+    return [r["spec"]["weight_decay"] for key, r in results(folder).items() if key not in before]
+
+
+def test_the_smoke_paper_is_whole_offline_and_claims_nothing_of_real_images(smoked):
+    page = (smoked / "reports/paper.html").read_text(encoding="utf-8")
+    assert page.count("<h1 id=") == len(Project(smoked).notebooks())
+    assert page.count('src="data:image/png') == len(list(smoked.glob("reports/*/*.png"))) > 0
+    assert "<math" in page
+    assert not re.search(r"""(src|href)=["'](?!data:|#)|@import|url\(""", page)
+
+    ledger = pd.read_csv(smoked / "reports/claims.csv", index_col="id")
+    assert list(ledger.index) == list(pd.read_csv(ROOT / "data/claims.csv")["id"])
+    images = ledger[ledger.index.str.startswith("cifar.") & (ledger["kind"] != "exact")]
+    assert set(images["verdict"]) == {"not run"}
+    assert images["scale"].str.contains("stand-in").all()
+    assert "claims.not_run" in dvc(smoked, "metrics", "show")
+
+
+def test_a_second_repro_runs_nothing_and_a_forced_one_gives_the_same_bytes(built, smoked):
+    assert "Running stage" not in dvc(built, "repro")
+    shutil.rmtree(built / "data/cache")
+    text = dvc(built, "repro", "--force")
+    assert "Running stage 'paper'" in text
+    assert digests(built) == digests(smoked)
+    assert not (built / "data/cache").exists()  # no data set was needed
+
+
+def test_a_lambda_added_in_params_trains_one_run(built, smoked):
+    replace(built / "params.yaml", LAMBDAS, "0.05, 1e-1, 2e-1, 0.3, 0.5, 1]")
+    assert trained(dvc(built, "repro", STAGE)) == 1
+    assert new_decays(built, smoked) == [0.2]
+    assert "\n0.2,1," in (built / "reports/03_weight_decay/sweep.csv").read_text(encoding="utf-8")
+
+
+def test_a_lambda_added_by_an_experiment_trains_one_run(built, smoked):
+    (built / ".dvc/config.local").unlink()
+    for name in (".gitignore", ".dvc/.gitignore"):
+        shutil.copy(ROOT / name, built / name)
+    identity = "git config user.name test && git config user.email test@example.org"
+    commit = f"git init -q && {identity} && git add -A && git commit -qm start"
+    subprocess.run(commit, shell=True, cwd=built, check=True)
+    decays = "weight_decay.sweep.weight_decay=[0.001,0.01,0.05,0.1,0.2,0.3,0.5,1]"
+    assert trained(dvc(built, "exp", "run", STAGE, "-S", decays)) == 1
+    assert new_decays(built, smoked) == [0.2]
+
+
+def test_a_lambda_added_in_the_cell_trains_one_run_and_leaves_the_reports(built, smoked):
+    replace(built / NOTEBOOK, LAMBDAS, "0.05, 0.1, 0.2, 0.3, 0.5, 1.0]")
+    replace(built / NOTEBOOK, r"profile = \"cpu\"", r"profile = \"smoke\"")
+    arguments = ["--execute", "--inplace", NOTEBOOK]
+    output(start(built, *arguments, module="nbconvert", PYTHONPATH=str(built)))
+    assert new_decays(built, smoked) == [0.2]
+    assert digests(built) == digests(smoked)
+    assert (built / "scratch/03_weight_decay/sweep.png").exists()
+    assert "The pipeline uses params.yaml" in dvc(built, "repro", "prepare")
+
+
+def test_saved_outputs_rerun_nothing_and_edited_prose_plots_or_comments_train_nothing(built):
+    notebook = nbformat.read(built / NOTEBOOK, as_version=4)
+    notebook.cells[-1].update(execution_count=7, outputs=[nbformat.v4.new_output("stream")])
+    nbformat.write(notebook, built / NOTEBOOK)
+    assert f"Running stage '{STAGE}'" not in dvc(built, "repro", STAGE)
+
+    before, records = digests(built), results(built)
+    replace(built / NOTEBOOK, "The border is the shortcut.", "That is the shortcut.")
+    replace(built / NOTEBOOK, "(a) Norm", "(a) Squared norm")
+    replace(built / "nhtlib/training/_loop.py", "# V counts", "# The norm counts")
+    assert trained(dvc(built, "repro", STAGE)) == 0
+    assert results(built) == records
+    changed = {name for name, digest in digests(built).items() if digest != before[name]}
+    assert changed == {f"reports/03_weight_decay{e}" for e in (".ipynb", "/sweep.png", "/sweep.pdf")}
+
+
+def test_a_misspelt_parameter_stops_the_pipeline_before_any_training(project):
+    set_params(project.root, correlation={"sweep": {"task": "cifar", "roh": 1}})
+    assert "Did you mean 'rho'?" in dvc(project.root, "repro", succeeds=False)
+    assert not project.runs.exists()
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("1 / 0", "ZeroDivisionError"),
+        ("import sys; sys.exit()", "exited before its end"),
+        ("import os; os._exit(0)", "its kernel exited"),
+    ],
+)
+def test_a_notebook_that_fails_or_exits_fails_its_stage(project, code, message):
+    path = project.notebooks()["summary"]
+    notebook = nbformat.read(path, as_version=4)
+    notebook.cells[2:] = [nbformat.v4.new_code_cell(code)]
+    nbformat.write(notebook, path)
+    assert message in nht(project.root, "stage", "notebook", "summary", succeeds=False)
+    assert not (project.reports / path.name).exists()

@@ -1,0 +1,43 @@
+"""What is committed agrees with itself: records, notebooks, reports and dvc.lock."""
+
+import json
+import re
+
+import nbformat
+import pytest
+from helpers import ROOT, dvc, nht
+
+from nhtlib._config import cell_parameters, read_params, section_parameters
+from nhtlib._project import Project
+from nhtlib.training import _sealed
+from nhtlib.training._spec import make_spec
+from nhtlib.training._store import RECORD_FORMAT, Run
+
+PROJECT = Project(ROOT)
+
+
+def test_every_run_that_the_paper_needs_is_published():
+    plan = json.loads(nht(ROOT, "plan", "--json"))
+    assert plan["runs"] > 0
+    assert plan["missing_runs"] == []
+
+
+def test_every_record_is_intact_and_lies_under_its_own_key():
+    paths = sorted(PROJECT.runs.glob("*.json"))
+    assert paths
+    for path in paths:
+        record = json.loads(b"{" + _sealed.read(path, RECORD_FORMAT, text=True))
+        assert Run(PROJECT, make_spec(record["spec"]), record["maths"]).record == path
+
+
+@pytest.mark.parametrize("section", PROJECT.notebooks())
+def test_a_notebook_has_the_values_of_params_and_no_outputs(section):
+    path = PROJECT.notebooks()[section]
+    assert cell_parameters(path) == section_parameters(PROJECT, section, read_params(PROJECT))
+    assert not any(cell.get("outputs") for cell in nbformat.read(path, as_version=4).cells)
+
+
+def test_the_reports_were_built_from_this_source():
+    """Outputs that git ignores may be absent, as in a fresh clone. Nothing may be out of date."""
+    status = dvc(ROOT, "status", "--json")
+    assert set(re.findall(r'": "([a-z ]+)"', status)) <= {"deleted", "not in cache"}, "make paper"

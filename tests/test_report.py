@@ -1,0 +1,51 @@
+"""What notebooks show and save."""
+
+import html
+
+import nbformat
+import pandas as pd
+import pypandoc
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from nhtlib import NhtError
+from nhtlib.analysis import Finding
+from nhtlib.report import Section, _markdown
+from nhtlib.report._normalise import normalise
+
+
+@given(st.text("ab1 <>&;#*_`~|$[]()!\\:", min_size=1, max_size=12))
+@example("<b>x</b> $x$ *y* [a](b) &amp; a|b")
+@example(":a:")
+def test_text_in_a_table_stays_text(text):
+    table = _markdown.table(pd.DataFrame({"name": [text], "other": ["x"]}))
+    page = pypandoc.convert_text(table, "html5", "gfm", ["--wrap=none"], verify_format=False)
+    cell = page.split("<td>")[1].split("</td>")[0]
+    assert "<" not in cell
+    assert html.unescape(cell) == " ".join(text.split())
+
+
+def test_a_formula_in_a_csv_stays_text_and_a_negative_number_stays_a_number(project):
+    Section("summary").table(pd.DataFrame({"a": ["=1+1", "-A1", "-1.5", "@x"]}), "t", "")
+    saved = (project.root / "scratch/13_summary/t.csv").read_text()
+    assert saved.split() == ["a", "'=1+1", "'-A1", "-1.5", "'@x"]
+
+
+@pytest.mark.usefixtures("project")
+def test_an_unknown_section_or_claim_is_named():
+    with pytest.raises(NhtError, match="Did you mean 'summary'"):
+        Section("sumary")
+    with pytest.raises(NhtError, match=r"Did you mean 'modular\.grokking'"):
+        Section("summary").verdicts([Finding("modular.groking", True, "")])
+
+
+def test_two_executions_are_normalised_to_one():
+    def executed(*outputs):
+        cell = nbformat.v4.new_code_cell("x", metadata={"time": str(outputs)})
+        cell.outputs = [nbformat.v4.new_output("stream", name=n, text=t) for n, t in outputs]
+        return normalise(nbformat.v4.new_notebook(cells=[cell]), outputs=True)
+
+    first = executed(("stdout", "<f at 0x7f00>\n"), ("stderr", "50%"), ("stdout", "done"))
+    assert first == executed(("stdout", "<f at 0x5a11>\ndone"))
+    assert first.cells[0].outputs[0].text == "<f>\ndone"
