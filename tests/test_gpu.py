@@ -39,7 +39,7 @@ def test_a_graph_gives_the_bits_of_plain_steps(fields, monkeypatch):
 
 def test_a_step_that_cannot_be_recorded_falls_back():
     running = trainer(MODULAR, "cuda")
-    running.model.head.register_forward_hook(lambda _, __, logits: logits.cpu().cuda())
+    running.model.norm.register_forward_hook(lambda _, __, x: x.cpu().cuda())
     with pytest.warns(UserWarning, match="without a CUDA graph"):
         finish(running)
     assert exactly(running) == exactly(finish(trainer(MODULAR, "cuda")))

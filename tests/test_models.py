@@ -5,6 +5,7 @@ import torch
 from torch.nn import functional as F
 
 from nhtlib._bench.baseline import PlainTransformer, plain_cnn
+from nhtlib.models import _linear
 from nhtlib.models._cnn import SimpleCNN
 from nhtlib.models._transformer import Transformer
 from nhtlib.training import count_parameters
@@ -32,6 +33,18 @@ def assert_same_function(fast, plain, inputs, classes):
 def test_transformer_has_the_plain_outputs_and_gradients():
     torch.manual_seed(0)
     assert_same_function(Transformer(), PlainTransformer(), torch.randint(97, (512, 2)), 97)
+
+
+@pytest.mark.skipif(not _linear.AVAILABLE, reason="this PyTorch has no oneDNN")
+@pytest.mark.parametrize(("inputs", "outputs", "biased"), [(128, 512, 1), (512, 97, 1), (7, 9, 0)])
+def test_the_onednn_layer_has_the_plain_outputs_and_gradients(inputs, outputs, biased):
+    torch.manual_seed(0)
+    shapes = [(50, inputs), (outputs, inputs), (outputs,)][: 2 + biased]
+    given = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    upstream = torch.randn(50, outputs)
+    fast, plain = _linear.OneDnnLinear.apply(*[*given, None][:3]), F.linear(*given)
+    found = [(y, *torch.autograd.grad(y, given, upstream)) for y in (fast, plain)]
+    torch.testing.assert_close(*found, rtol=1e-5, atol=2e-4)
 
 
 def test_cnn_has_the_plain_outputs_and_gradients():

@@ -113,7 +113,9 @@ def test_saved_outputs_rerun_nothing_and_edited_prose_plots_or_comments_train_no
     assert trained(dvc(built, "repro", STAGE)) == 0
     assert results(built) == records
     changed = {name for name, digest in digests(built).items() if digest != before[name]}
-    assert changed == {f"reports/03_weight_decay{e}" for e in (".ipynb", "/sweep.png", "/sweep.pdf")}
+    assert changed == {
+        f"reports/03_weight_decay{e}" for e in (".ipynb", "/sweep.png", "/sweep.pdf")
+    }
 
 
 def test_a_misspelt_parameter_stops_the_pipeline_before_any_training(project):

@@ -6,7 +6,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -20,6 +22,7 @@ from nhtlib._errors import NhtError
 from nhtlib._project import Project
 from nhtlib._settings import validate
 from nhtlib.datasets._cache import prepare
+from nhtlib.models._linear import linear
 from nhtlib.training._backend import python_path
 from nhtlib.training._compute import Compute, cores
 from nhtlib.training._cost import step_flops
@@ -156,8 +159,10 @@ def _matrix_rate(device: torch.device, tf32: bool) -> float:
     rates = []
     for size in np.repeat([4096, 8192] if device.type == "cuda" else [512, 1024, 2048], 10):
         a, b, product = torch.randn(3, size, size, device=device).unbind()
-        torch.mm(a, b, out=product)
-        start = now(device)
-        torch.mm(a, b, out=product)
-        rates.append(2 * float(size) ** 3 / (now(device) - start))
+        # `linear` may use a faster library. Twice each, since a first call sets up.
+        ways: list[Callable[..., object]] = [partial(torch.mm, out=product), linear]
+        for multiply in 2 * ways:
+            start = now(device)
+            multiply(a, b)
+            rates.append(2 * float(size) ** 3 / (now(device) - start))
     return max(rates)

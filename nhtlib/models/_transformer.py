@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from nhtlib.models._linear import linear
+
 
 class Transformer(nn.Module):
     """Maps token pairs (batch, 2) to logits (batch, p).
@@ -28,9 +30,8 @@ class Transformer(nn.Module):
         a, b = pairs.T.contiguous()
         embedded = _rows(self.token.weight + self.position.weight[1], b)
         x = layer.norm1(embedded + self._attend(a, b))
-        x = layer.norm2(x + layer.linear2(F.gelu(layer.linear1(x))))
-        logits: Tensor = self.head(self.norm(x))
-        return logits
+        x = layer.norm2(x + _through(layer.linear2, F.gelu(_through(layer.linear1, x))))
+        return _through(self.head, self.norm(x))
 
     def _attend(self, a: Tensor, b: Tensor) -> Tensor:
         """Self-attention's output at the position of `b`: (batch, width)."""
@@ -39,7 +40,7 @@ class Transformer(nn.Module):
         by_head = (len(a), attention.num_heads, attention.head_dim)
 
         # The projection is linear, so tokens and positions can be projected apart and added.
-        token = F.linear(self.token.weight, weight)
+        token = linear(self.token.weight, weight)
         first, last = F.linear(self.position.weight, weight, bias).unbind()
         key_a, value_a = (_rows(t, a).view(by_head) for t in (token + first).split(width, 1)[1:])
         query, key_b, value_b = (_rows(t, b).view(by_head) for t in (token + last).split(width, 1))
@@ -47,8 +48,11 @@ class Transformer(nn.Module):
         # A softmax over two positions is the sigmoid of the difference of their scores.
         score = (query * (key_a - key_b)).sum(-1, keepdim=True) * attention.head_dim**-0.5
         mixed = torch.addcmul(value_b, score.sigmoid(), value_a - value_b)
-        output: Tensor = attention.out_proj(mixed.flatten(1))
-        return output
+        return _through(attention.out_proj, mixed.flatten(1))
+
+
+def _through(layer: nn.Linear, x: Tensor) -> Tensor:
+    return linear(x, layer.weight, layer.bias)
 
 
 def _rows(table: Tensor, index: Tensor) -> Tensor:
