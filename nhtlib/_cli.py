@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from nhtlib._errors import NhtError, unknown
+from nhtlib._errors import NhtError
 from nhtlib._project import Project
 
 app = typer.Typer(
@@ -104,16 +104,14 @@ def certify(
 
 @data.command()
 def check(
-    name: Annotated[str, typer.Argument(help="The data set: cifar10.")],
+    name: Annotated[str, typer.Argument(help="cifar10, waterbirds or celeba.")],
     path: Annotated[Path, typer.Argument(help="An archive, or a folder that is or holds a copy.")],
     as_json: AsJson = False,
 ) -> None:
     """Read a copy of a data set, and print its edition and the size of each group."""
-    from nhtlib.datasets._check import check_cifar10
+    from nhtlib.datasets import _check
 
-    if name != "cifar10":
-        raise NhtError(unknown("data set", name, ["cifar10"]))
-    found = check_cifar10(path)
+    found = _check.check(name, path)
     lines = [
         f"{key}: {value}" for key, value in (found | found["groups"]).items() if key != "groups"
     ]

@@ -20,3 +20,28 @@ cifar:
   steps: 12000
   lr: 3.0e-3
   eval_size: 2000
+  resnet18:         # a quarter of the width, and so of the variance
+    width: 8
+    init_variance: 0.25
+
+waterbirds:
+  seeds: 3
+  edition: official
+  image_size: 32
+  width: 16
+  init_variance: 0.5
+  batch_size: 64
+  steps: 2500       # a summed learning rate of 3.8, as in the paper
+  lr: 3.0e-3
+  eval_size: 800
+
+celeba:
+  seeds: 2
+  edition: 30k
+  image_size: 32
+  width: 16
+  init_variance: 0.5
+  batch_size: 16
+  steps: 84800      # a summed learning rate of 128, as in the paper
+  lr: 3.0e-3
+  eval_size: 2000

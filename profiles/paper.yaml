@@ -17,3 +17,23 @@ cifar:
   lr: 1.0e-3
   eval_size: 10000
   precision: tf32   # PyTorch's default for convolutions on a GPU; fp32 on a CPU
+
+waterbirds:
+  seeds: 3
+  edition: official
+  image_size: 224
+  width: 32
+  batch_size: 64
+  steps: 7500       # 100 epochs of 75 batches
+  lr: 1.0e-3
+  precision: tf32
+
+celeba:
+  seeds: 2
+  edition: official
+  image_size: 64
+  width: 32
+  batch_size: 64
+  steps: 254400     # 100 epochs of 2,544 batches
+  lr: 1.0e-3
+  precision: tf32

@@ -23,3 +23,20 @@ cifar:
   lr: 1.0e-2
   evaluations: 20
   eval_size: 200
+  resnet18:
+    width: 2
+    steps: 40
+    evaluations: 4
+
+waterbirds: &groups
+  seeds: 1
+  edition: stand-in
+  image_size: 8
+  width: 4
+  batch_size: 32
+  steps: 100
+  lr: 1.0e-2
+  evaluations: 10
+  eval_size: 100
+
+celeba: *groups

@@ -1,11 +1,15 @@
+import io
 import json
 import os
 import subprocess
 import sys
+import tarfile
 import time
+import zipfile
 from pathlib import Path
 
 import torch
+from PIL import Image
 from ruamel.yaml import YAML
 
 from nhtlib.datasets._stand_in import generate
@@ -16,11 +20,17 @@ ROOT = Path(__file__).parents[1]
 MODULAR = {"task": "modular", "p": 11, "width": 16, "batch_size": 32, "steps": 30, "eval_every": 10}
 CIFAR = {"task": "cifar", "edition": "stand-in", "image_size": 8, "border": 1, "crop_padding": 2}
 CIFAR |= {"width": 4, "batch_size": 500, "steps": 10, "evaluations": 2, "eval_size": 100}
-IMAGES = generate()
+GROUPS = {"task": "waterbirds", "edition": "stand-in", "image_size": 8, "crop_padding": 1}
+GROUPS |= {"width": 4, "batch_size": 96, "steps": 10, "evaluations": 2, "eval_size": 40}
+KINDS = {"modular": MODULAR, "cifar": CIFAR, "groups": GROUPS}
+KINDS["resnet"] = CIFAR | {"model": "resnet18_batchnorm", "width": 2, "batch_size": 50}
+IMAGES = generate("cifar")
 
 
 def trainer(fields, device="cpu"):
-    return build(make_spec(fields), IMAGES, torch.device(device))
+    spec = make_spec(fields)
+    data = IMAGES if spec.task in ("modular", "cifar") else generate(spec.task, spec.image_size)
+    return build(spec, data, torch.device(device))
 
 
 def finish(running):
@@ -86,3 +96,28 @@ def wait_for(condition, seconds=180):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.02)
     return value
+
+
+def png(pixels):
+    Image.fromarray(pixels).save(content := io.BytesIO(), "PNG")
+    return content.getvalue()
+
+
+def save(files, path):
+    """Write `files` as the archive or the folder that `path` names."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".zip":
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, content in files.items():
+                archive.writestr(name, content)
+    elif path.suffix:
+        with tarfile.open(path, f"w:{path.suffix[1:]}") as archive:
+            for name, content in files.items():
+                member = tarfile.TarInfo(name)
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
+    else:
+        for name, content in files.items():
+            (path / name).parent.mkdir(parents=True, exist_ok=True)
+            (path / name).write_bytes(content)
+    return path

@@ -1,34 +1,31 @@
 """Reading, finding and downloading CIFAR-10. Downloads use a server on the loopback address."""
 
 import hashlib
-import io
 import json
 import pickle
 import re
 import shutil
-import tarfile
 import threading
-import zipfile
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
-from helpers import nht
+from helpers import nht, png, save
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
 
 from nhtlib import NhtError
 from nhtlib.datasets import _cache, _editions
-from nhtlib.datasets._check import check_cifar10
+from nhtlib.datasets._check import check
 from nhtlib.datasets._cifar10 import CLASSES, read
-from nhtlib.datasets._editions import Download, Edition, fingerprint, identify
+from nhtlib.datasets._editions import Download, Edition, Source, fingerprint, identify
 from nhtlib.datasets._images import Images, Split
 
 PIXELS = np.random.RandomState(0).randint(256, size=(60, 32, 32, 3)).astype(np.uint8)
 DATA = Images(Split(PIXELS[:50], np.arange(50) // 5), Split(PIXELS[50:], np.arange(10)))
 NAME = fingerprint(DATA)
+COPY, TINY = Source("cifar", NAME), Source("cifar", "tiny")
 
 
 def batches():
@@ -52,36 +49,12 @@ def binary_layout():
     }
 
 
-def png(pixels):
-    Image.fromarray(pixels).save(content := io.BytesIO(), "PNG")
-    return content.getvalue()
-
-
 def image_layout():
     return {
         f"CIFAR-10-images/{name}/{CLASSES[label]}/{index:04}.png": png(image)
         for name, split in DATA._asdict().items()
         for index, (image, label) in enumerate(zip(*split, strict=True))
     }
-
-
-def save(files, path):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if path.suffix == ".zip":
-        with zipfile.ZipFile(path, "w") as archive:
-            for name, content in files.items():
-                archive.writestr(name, content)
-    elif path.suffix:
-        with tarfile.open(path, f"w:{path.suffix[1:]}") as archive:
-            for name, content in files.items():
-                member = tarfile.TarInfo(name)
-                member.size = len(content)
-                archive.addfile(member, io.BytesIO(content))
-    else:
-        for name, content in files.items():
-            (path / name).parent.mkdir(parents=True, exist_ok=True)
-            (path / name).write_bytes(content)
-    return path
 
 
 @pytest.mark.parametrize("packing", ["", ".tar.gz", ".tar.xz", ".zip"])
@@ -94,7 +67,7 @@ def test_every_layout_gives_the_same_pixels(tmp_path, layout, packing):
 
 
 def test_the_jpeg_edition_has_the_published_counts(real_data):
-    found = check_cifar10(real_data("cifar10-jpeg.tar.xz"))
+    found = check("cifar10", real_data("cifar10-jpeg.tar.xz"))
     assert found["edition"] == "jpeg"
     assert found["groups"] == {"train": [5000] * 10, "val": [], "test": [1000] * 10}
 
@@ -166,19 +139,19 @@ def test_a_missing_data_set_names_the_places_and_the_remedy(project, tmp_path):
     text = nht(project.root, *arguments, succeeds=False, NHT_DATA=str(tmp_path / "mine"))
     assert f"Looked in: {tmp_path / 'mine'}, {project.raw}." in text
     assert f"is another edition; to train on it, set edition to '{NAME}'" in text
-    assert "Download https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz and put it" in text
+    assert "Download https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz\nPut it" in text
 
 
 def test_a_copy_is_read_once_and_a_damaged_cache_is_rebuilt(project, capsys):
     save(python_layout(), project.raw / "vision")
     for _ in range(2):
-        _cache.prepare(project, NAME)
+        _cache.prepare(project, COPY)
     assert capsys.readouterr().err.count("Reading") == 1
     (cached,) = project.cache.rglob("test_images.npy")
     cached.write_bytes(cached.read_bytes()[:-4] + b"oops")
-    _cache.prepare(project, NAME)
+    _cache.prepare(project, COPY)
     assert "is damaged; preparing it again" in capsys.readouterr().err
-    np.testing.assert_equal(_cache.load(project, NAME), DATA)
+    np.testing.assert_equal(_cache.load(project, COPY), DATA)
 
 
 @pytest.fixture
@@ -196,7 +169,9 @@ def offer(tmp_path, monkeypatch):
         address = f"http://127.0.0.1:{server.server_port}"
         sha256 = hashlib.sha256(whole.read_bytes()).hexdigest() if checked else None
         download = Download(whole.name, tuple(f"{address}/{file}" for file in files), sha256)
-        monkeypatch.setattr(_editions, "EDITIONS", {"tiny": Edition(NAME, "tiny", (download,))})
+        monkeypatch.setitem(
+            _editions.EDITIONS, "cifar", {"tiny": Edition(NAME, "tiny", (download,))}
+        )
         return address
 
     monkeypatch.delenv("NHT_OFFLINE")
@@ -210,13 +185,13 @@ def offer(tmp_path, monkeypatch):
 @pytest.mark.parametrize("checked", [True, False])
 def test_a_download_goes_on_to_the_first_good_mirror(project, offer, capsys, checked):
     offer(["absent", "cut", "page", "cifar10.tar.gz"], checked)
-    _cache.prepare(project, "tiny")
+    _cache.prepare(project, TINY)
     assert "100%" in capsys.readouterr().err
-    np.testing.assert_equal(_cache.load(project, "tiny"), DATA)
+    np.testing.assert_equal(_cache.load(project, TINY), DATA)
     assert [path.name for path in project.raw.iterdir()] == ["cifar10.tar.gz"]
 
     shutil.rmtree(project.cache)
-    _cache.prepare(project, "tiny")
+    _cache.prepare(project, TINY)
     assert "Downloading" not in capsys.readouterr().err
 
 
@@ -224,11 +199,11 @@ def test_a_download_goes_on_to_the_first_good_mirror(project, offer, capsys, che
 def test_failed_downloads_are_listed_and_leave_nothing(project, offer, checked, cause):
     offer(["absent", "page"], checked)
     with pytest.raises(NhtError, match=f"(?s)absent: HTTP 404.*{cause}"):
-        _cache.prepare(project, "tiny")
+        _cache.prepare(project, TINY)
     assert not [*project.raw.iterdir(), *project.cache.rglob("*.npy")]
 
 
 def test_a_mirror_replaces_the_addresses(project, offer, monkeypatch):
     monkeypatch.setenv("NHT_MIRROR", offer(["absent"]) + "/")
-    _cache.prepare(project, "tiny")
-    np.testing.assert_equal(_cache.load(project, "tiny"), DATA)
+    _cache.prepare(project, TINY)
+    np.testing.assert_equal(_cache.load(project, TINY), DATA)

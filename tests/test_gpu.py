@@ -5,15 +5,15 @@ import json
 
 import pytest
 import torch
-from helpers import CIFAR, MODULAR, exactly, finish, nht, results, set_params, trainer
+from helpers import CIFAR, KINDS, MODULAR, exactly, finish, nht, results, set_params, trainer
 
 from nhtlib.training._device import WARM_UP_STEPS
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-both_tasks = pytest.mark.parametrize("fields", [MODULAR, CIFAR], ids=["modular", "cifar"])
+every_kind = pytest.mark.parametrize("fields", KINDS.values(), ids=KINDS)
 
 
-@both_tasks
+@every_kind
 @pytest.mark.parametrize(
     ("precision", "tolerance"), [("fp32", 1e-3), ("tf32", 1e-2), ("bf16", 5e-2)]
 )
@@ -27,7 +27,7 @@ def test_curves_repeat_exactly_and_follow_the_cpus(fields, precision, tolerance)
         assert [row[name] for row in first.rows] == pytest.approx(expected, rel=tolerance)
 
 
-@both_tasks
+@every_kind
 def test_a_graph_gives_the_bits_of_plain_steps(fields, monkeypatch):
     fields = fields | {"schedule": "cosine"}
     replayed = finish(trainer(fields, "cuda"))
@@ -45,10 +45,10 @@ def test_a_step_that_cannot_be_recorded_falls_back():
     assert exactly(running) == exactly(finish(trainer(MODULAR, "cuda")))
 
 
-@both_tasks
+@every_kind
 def test_a_step_never_makes_the_host_wait(fields, monkeypatch):
     monkeypatch.setenv("NHT_CUDA_GRAPHS", "0")
-    running = trainer(fields | {"steps": 10**4, "batch_size": 32}, "cuda")
+    running = trainer(fields | {"steps": 10**5, "batch_size": 32}, "cuda")
     for _ in range(WARM_UP_STEPS):
         running.advance()
     torch.cuda.set_sync_debug_mode("error")
@@ -59,7 +59,7 @@ def test_a_step_never_makes_the_host_wait(fields, monkeypatch):
     assert running.step == WARM_UP_STEPS
 
 
-@both_tasks
+@every_kind
 def test_resuming_changes_no_bit(fields):
     running, saved = trainer(fields, "cuda"), io.BytesIO()
     for _ in range(WARM_UP_STEPS + 3):

@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 import torch
-from helpers import CIFAR, MODULAR, ROOT, exactly, finish, trainer
+from helpers import CIFAR, KINDS, MODULAR, ROOT, exactly, finish, trainer
 from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -17,6 +17,7 @@ from nhtlib.training._plan import scales
 from nhtlib.training._spec import TASKS
 
 both_tasks = pytest.mark.parametrize("fields", [MODULAR, CIFAR], ids=["modular", "cifar"])
+every_kind = pytest.mark.parametrize("fields", KINDS.values(), ids=KINDS)
 
 
 @both_tasks
@@ -52,7 +53,7 @@ def test_training_follows_plain_adamw_with_a_cosine_schedule(fields, decayed):
     assert last["batch_loss"] == pytest.approx(torch.stack(losses[before["step"] :]).mean().item())
 
 
-@both_tasks
+@every_kind
 def test_resuming_after_every_step_changes_no_bit(fields):
     fields = fields | {"decayed": "weights", "schedule": "cosine"}
     running = trainer(fields)
@@ -84,14 +85,14 @@ def test_every_field_of_the_spec_has_an_effect(fields):
     if fields["task"] == "modular":
         fields |= {"stop_accuracy": 1e-9, "stop_after": 10}
     reference = exactly(finish(trainer(fields)))
-    # `checkpoint` and `edition` act outside the loop, and there is one image model.
+    # `checkpoint` and `edition` act outside the loop, and test_models.py covers `model`.
     names = TASKS[fields["task"]].model_fields.keys() - {"task", "checkpoint", "edition", "model"}
     changed = {name: finish(trainer(fields | {name: OTHER_VALUES[name]})) for name in names}
     assert [name for name, run in changed.items() if exactly(run) == reference] == []
     assert {run.status for run in changed.values()} == {"finished"}
 
 
-@both_tasks
+@every_kind
 def test_a_step_never_reads_a_value_back(fields):
     """Each of these operators would make the host wait for a GPU, and break a CUDA graph."""
     seen = set()
@@ -108,18 +109,34 @@ def test_a_step_never_reads_a_value_back(fields):
     assert not seen & {"_local_scalar_dense", "nonzero", "masked_select", "equal", "lift_fresh"}
 
 
-@both_tasks
+@every_kind
 def test_divergence_ends_the_run(fields):
     run = finish(trainer(fields | {"weight_decay": 1e12}))
     assert run.status == "diverged"
     assert run.step < fields["steps"]
 
 
-@pytest.mark.parametrize("task", TASKS)
-def test_the_paper_profile_has_the_papers_settings_and_takes_a_step(task):
-    spec = grid({"task": task}, scales(Project(ROOT), "paper"))[0]
-    differing = {n for n, f in TASKS[task].model_fields.items() if getattr(spec, n) != f.default}
-    assert differing == ({"precision"} if task == "cifar" else {"steps"})
+CIFAR_AS_PRINTED = {"image_size": 32, "batch_size": 256, "steps": 200 * 196, "border": 4}
+
+
+@pytest.mark.parametrize(
+    ("sweep", "printed"),
+    [
+        ({"task": "modular"}, {"p": 97, "width": 128, "batch_size": 512}),
+        ({"task": "cifar"}, CIFAR_AS_PRINTED),
+        ({"task": "cifar", "model": "resnet18"}, CIFAR_AS_PRINTED),
+        ({"task": "cifar", "model": "resnet18_groupnorm"}, CIFAR_AS_PRINTED),
+        ({"task": "cifar", "model": "resnet18_batchnorm"}, CIFAR_AS_PRINTED),
+        ({"task": "waterbirds"}, {"image_size": 224, "batch_size": 64, "steps": 100 * 75}),
+        ({"task": "celeba"}, {"image_size": 64, "batch_size": 64, "steps": 100 * 2544}),
+    ],
+)
+def test_the_paper_profile_has_the_papers_settings_and_takes_a_step(sweep, printed):
+    spec = grid(sweep, scales(Project(ROOT), "paper"))[0]
+    assert spec.model_dump().items() >= (printed | {"lr": 1e-3}).items()
+    fields = type(spec).model_fields.items()
+    differing = {n for n, field in fields if getattr(spec, n) != field.default} - set(sweep)
+    assert differing == ({"steps"} if spec.task == "modular" else {"precision"})
     running = trainer(spec.identity())
     before = running.model.head.weight.clone()
     running.update()

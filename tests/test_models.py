@@ -1,12 +1,18 @@
 """The fast models against the plain ones, and against published counts."""
 
+from collections import OrderedDict
+from functools import partial
+
 import pytest
 import torch
+from torch import nn
 from torch.nn import functional as F
+from torchvision.models import resnet18
 
 from nhtlib._bench.baseline import PlainTransformer, plain_cnn
 from nhtlib.models import _linear
 from nhtlib.models._cnn import SimpleCNN
+from nhtlib.models._resnet import ResNet18
 from nhtlib.models._transformer import Transformer
 from nhtlib.training import count_parameters
 
@@ -14,12 +20,15 @@ from nhtlib.training import count_parameters
 def test_parameter_counts_are_the_papers():
     assert count_parameters("cifar") == 287_850
     assert count_parameters("modular") == 223_713
-    assert sum(p.numel() for p in SimpleCNN(classes=2).parameters()) == 286_818
+    assert count_parameters("celeba") == 286_818
+    assert count_parameters("cifar", model="resnet18") == 11_164_362
+    assert count_parameters("cifar", model="resnet18_groupnorm") == 11_173_962
+    assert count_parameters("cifar", model="resnet18_batchnorm") == 11_173_962
 
 
 def assert_same_function(fast, plain, inputs, classes):
     for parameter in fast.parameters():  # so that zero biases and unit gains hide nothing
-        parameter.data += 0.05 * torch.randn_like(parameter)
+        parameter.data += torch.randn_like(parameter) / max(20, len(parameter))
     plain.load_state_dict(fast.state_dict())
     labels = torch.randint(classes, (len(inputs),))
     outputs = [model.double()(inputs) for model in (fast, plain)]
@@ -51,6 +60,23 @@ def test_cnn_has_the_plain_outputs_and_gradients():
     torch.manual_seed(0)
     fast = SimpleCNN().to(memory_format=torch.channels_last)
     assert_same_function(fast, plain_cnn(), torch.randn(4, 3, 32, 32).double(), 10)
+
+
+@pytest.mark.parametrize(
+    ("norm", "layer"),
+    [("none", nn.Identity), ("group", partial(nn.GroupNorm, 32)), ("batch", nn.BatchNorm2d)],
+)
+def test_resnet_has_torchvisions_outputs_and_gradients(norm, layer):
+    torch.manual_seed(0)
+    adapted = resnet18(num_classes=10, norm_layer=layer)
+    adapted.conv1, adapted.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()
+    layers = OrderedDict(list(adapted.named_children())[:-1], flat=nn.Flatten(), head=adapted.fc)
+    ours = ResNet18(norm, 10, 32, "fan_out", 1)
+    for stage in (ours.layer1, ours.layer2, ours.layer3, ours.layer4):
+        assert stage[1].conv2.weight.var().item() == pytest.approx(
+            2 / 9 / len(stage[1].conv2.weight), 0.05
+        )
+    assert_same_function(ours, nn.Sequential(layers), torch.randn(3, 3, 16, 16).double(), 10)
 
 
 @pytest.mark.parametrize(

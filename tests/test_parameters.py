@@ -57,6 +57,17 @@ def test_only_repeated_values_get_further_seeds():
     assert found == [(0, 0.5), (0, 0.7), (0, 1), (1, 0.5)]
 
 
+def test_a_profile_can_size_resnets_apart():
+    scale = {"cifar": {"width": 16, "lr": 0.1, "resnet18": {"width": 8, "lr": 0.2}}}
+    specs = grid({"task": "cifar", "model": ["simple_cnn", "resnet18_batchnorm"], "lr": 1}, scale)
+    assert [(spec.width, spec.lr) for spec in specs] == [(16, 1), (8, 1)]
+
+
+def test_a_misspelt_attribute_is_named():
+    with pytest.raises(NhtError, match=r"target attribute 'Blonde'\. Did you mean 'Blond_Hair'"):
+        grid({"task": "celeba", "target": "Blonde"}, {})
+
+
 def test_a_sweep_overrides_its_profile():
     (spec,) = grid({"task": "cifar", "seed": 7, "width": 8}, {"cifar": {"seeds": 3, "width": 4}})
     assert (spec.seed, spec.width) == (7, 8)

@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from nhtlib.datasets._images import Split
-from nhtlib.datasets._stand_in import generate
+from nhtlib.datasets._stand_in import classes
 from nhtlib.training._machine import peak_memory
 
 
@@ -70,7 +70,7 @@ class BorderedImages(Dataset[tuple[Tensor, int]]):
 
 def time_cnn(steps: int, loader_workers: int, device: torch.device) -> float:
     """Seconds for `steps` steps and three test sets, once the loader's workers are running."""
-    data = generate()
+    data = classes()
     model = plain_cnn().to(device)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, weight_decay=0.1)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps, 1e-5)

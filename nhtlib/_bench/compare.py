@@ -22,6 +22,7 @@ from nhtlib._errors import NhtError
 from nhtlib._project import Project
 from nhtlib._settings import validate
 from nhtlib.datasets._cache import prepare
+from nhtlib.datasets._editions import Source
 from nhtlib.models._linear import linear
 from nhtlib.training._backend import python_path
 from nhtlib.training._compute import Compute, cores
@@ -48,7 +49,7 @@ def measure(seconds: float, device: str) -> dict[str, Any]:
     machine = origin(torch.device(slots[0])) | {"cores": cores(), "workers": len(slots)}
     with tempfile.TemporaryDirectory(prefix="nht") as folder:
         project = Project(Path(folder))
-        prepare(project, "stand-in")
+        prepare(project, Source("cifar", "stand-in"))
         return {name: _compare(name, project, compute, seconds) for name in WORK} | {
             "machine": machine
         }

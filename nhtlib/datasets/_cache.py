@@ -1,116 +1,152 @@
-"""Finds an edition, and keeps it decoded for workers to memory-map."""
+"""Obtains an edition, and keeps it decoded for workers to memory-map."""
 
+import hashlib
 import os
-import re
+import shutil
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from filelock import FileLock
+from numpy.typing import NDArray
 
 from nhtlib._console import say
 from nhtlib._errors import NhtError
 from nhtlib._files import replacing
 from nhtlib._project import Project
-from nhtlib.datasets import _cifar10, _stand_in
+from nhtlib.datasets import _cifar10
+from nhtlib.datasets._decode import THUMBNAIL, decode, label_fingerprint
 from nhtlib.datasets._download import downloads
-from nhtlib.datasets._editions import edition, fingerprint, identify
-from nhtlib.datasets._images import Images, Split
+from nhtlib.datasets._editions import Source, fingerprint, identify, identify_grouped
+from nhtlib.datasets._find import copies
+from nhtlib.datasets._images import Data, Grouped, Images, Split
+from nhtlib.datasets._labels import read_labels
+from nhtlib.datasets._stand_in import generate
 
 
-def prepare(project: Project, name: str) -> None:
-    """Make sure that the cache holds edition `name` intact, finding or downloading it if not."""
-    folder = _folder(project, name)
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "lock"):
-        if (folder / "fingerprint").exists():
-            try:
-                if fingerprint(load(project, name)) == (folder / "fingerprint").read_text():
-                    return
-            except (OSError, ValueError, EOFError):
-                pass
+def prepare(project: Project, source: Source) -> None:
+    """Make sure that the cache holds `source` intact, finding or downloading it if not."""
+    folder = _folder(project, source)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    seal = folder / "sha256"
+    with FileLock(folder.with_suffix(".lock")):
+        if seal.exists():
+            if seal.read_bytes() == _checksums(folder):
+                return
             say(f"{project.show(folder)} is damaged; preparing it again.")
-            (folder / "fingerprint").unlink()
-        data = _obtain(project, name)
-        for split_name, split in data._asdict().items():
-            for part, array in split._asdict().items():
-                with replacing(folder / f"{split_name}_{part}.npy") as file:
-                    np.save(file, array)
-        with replacing(folder / "fingerprint") as file:
-            file.write(fingerprint(data).encode())
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        try:
+            _obtain(project, source, folder)
+            with replacing(seal) as file:
+                file.write(_checksums(folder))
+        finally:
+            if not seal.exists():
+                shutil.rmtree(folder)
 
 
-def load(project: Project, name: str) -> Images:
+def load(project: Project, source: Source) -> Data:
     """A prepared edition. Mapping it copy-on-write lets every worker share the same pages."""
-    folder = _folder(project, name)
 
-    def split(name: str) -> Split:
-        return Split(*(np.load(folder / f"{name}_{part}.npy", "c") for part in Split._fields))
+    def array(name: str) -> NDArray[Any]:
+        return np.asarray(np.load(_folder(project, source) / f"{name}.npy", "c"))
 
-    return Images(split("train"), split("test"))
-
-
-def copies(folder: Path, depth: int = 2) -> Iterator[Path]:
-    """What looks like CIFAR-10 in `folder`: itself, or entries named so up to `depth` below."""
-    if any(os.path.exists(folder / n) for n in ("test_batch", "test_batch.bin", "train/airplane")):
-        yield folder
-    elif depth and folder.is_dir() and os.access(folder, os.R_OK | os.X_OK):
-        for entry in sorted(folder.iterdir()):
-            named = re.search(r"cifar[-_ ]?10(?!0)", entry.name, re.IGNORECASE)
-            if entry.is_dir():
-                yield from copies(entry, depth if named else depth - 1)
-            elif named and re.search(r"\.(tar|tgz|gz|xz|bz2|zip)$", entry.name, re.IGNORECASE):
-                yield entry
+    if source.task != "cifar":
+        return Grouped(*map(array, Grouped._fields))
+    return Images(*(Split(*(array(f"{s}_{p}") for p in Split._fields)) for s in Images._fields))
 
 
-def _folder(project: Project, name: str) -> Path:
-    return project.cache / "datasets" / f"cifar10-{edition(name).pin}"
+def _save(data: Data, folder: Path) -> None:
+    if isinstance(data, Grouped):
+        arrays = data._asdict()
+    else:
+        splits = data._asdict().items()
+        arrays = {f"{s}_{p}": a for s, split in splits for p, a in split._asdict().items()}
+    for name, array in arrays.items():
+        np.save(folder / f"{name}.npy", array)
 
 
-def _obtain(project: Project, name: str) -> Images:
-    if name == "stand-in":
-        generated = _stand_in.generate()
-        if (found := identify(generated)) != name:
+def _folder(project: Project, source: Source) -> Path:
+    return project.cache / "datasets" / f"{source.task}-{source.edition.pin}-{source.size}px"
+
+
+def _checksums(folder: Path) -> bytes:
+    lines = []
+    for path in sorted(folder.glob("*.npy")):
+        with path.open("rb") as file:
+            lines.append(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {path.name}\n")
+    return "".join(lines).encode()
+
+
+def _obtain(project: Project, source: Source, folder: Path) -> None:
+    wanted = source.edition
+    if source.name == "stand-in":
+        if (found := fingerprint(generate(source.task))) != wanted.pin:
             raise NhtError(f"the stand-in images changed. Pin them as {found} in _editions.py.")
-        return generated
+        _save(generate(source.task, source.size), folder)
+        return
     given = os.environ.get("NHT_DATA")
     places = [Path(given).expanduser().absolute(), project.raw] if given else [project.raw]
-    wanted = edition(name)
     failures = [f"NHT_DATA ({given}) is not a folder"] if given and not places[0].is_dir() else []
 
-    for place in places:
-        for path in copies(place):
-            if data := _read_if_edition(path, name, failures):
-                return data
+    def accepted(path: Path) -> bool:
+        say(f"Reading {path}")
+        try:
+            (_read_classes if source.task == "cifar" else _read_grouped)(path, source, folder)
+        except NhtError as error:
+            failures.append(str(error))
+            return False
+        return True
+
+    if any(accepted(path) for place in places for path in copies(source.task, place)):
+        return
     if wanted.downloads:
         project.raw.mkdir(parents=True, exist_ok=True)
         # Downloads wait in a hidden folder until read, so that a bad one is never kept.
         with tempfile.TemporaryDirectory(prefix=".download", dir=project.raw) as waiting:
             for path in downloads(wanted.downloads, Path(waiting), failures):
-                if data := _read_if_edition(path, name, failures):
+                if accepted(path):
                     path.replace(project.raw / path.name)
-                    return data
+                    return
                 path.unlink()
 
-    fix = f"Download {wanted.downloads[0].urls[0]} and put it" if wanted.downloads else "Put it"
+    get = f"Download {wanted.downloads[0].urls[0]}" if wanted.downloads else wanted.advice
     lines = [
         f"data set not found: {wanted.label}.",
         f"Looked in: {', '.join(map(str, places))}{'' if given else ' (NHT_DATA is not set)'}.",
         *(f"  - {failure}" for failure in failures),
-        f"{fix}, packed or unpacked, in {project.raw}, or set NHT_DATA to the folder that has it.",
+        get,
+        f"Put it, packed or unpacked, in {project.raw}, or set NHT_DATA to the folder that has it.",
     ]
     raise NhtError("\n".join(lines))
 
 
-def _read_if_edition(path: Path, name: str, failures: list[str]) -> Images | None:
-    say(f"Reading {path}")
-    try:
-        data = _cifar10.read(path)
-    except NhtError as error:
-        failures.append(str(error))
-        return None
-    if name == (found := identify(data)) or name == fingerprint(data):
-        return data
-    failures.append(f"{path} is another edition; to train on it, set edition to '{found}'")
-    return None
+def _read_classes(path: Path, source: Source, folder: Path) -> None:
+    data = _cifar10.read(path)
+    _expect(source, path, identify(data), fingerprint(data))
+    _save(data, folder)
+
+
+def _read_grouped(path: Path, source: Source, folder: Path) -> None:
+    labels = read_labels(source.task, path)
+    if source.edition.labels not in (None, label_fingerprint(labels)):
+        raise NhtError(
+            f"{path} has other labels, for {len(labels.names):,} images. "
+            "`nht data check` gives its edition."
+        )
+    if labels.split.all():
+        raise NhtError(f"{path} has no training image: no row's split is 0")
+    decoded = decode(path, labels, source.size, folder / "images.npy")
+    found = identify_grouped(source.task, label_fingerprint(labels), *decoded)
+    _expect(source, path, found, decoded.fingerprint)
+    # Thumbnails have the fingerprint of their originals, but give the same pixels at one size only.
+    if decoded.frames == {(THUMBNAIL, THUMBNAIL)} and source.size != THUMBNAIL:
+        raise NhtError(f"{path} is reduced to {THUMBNAIL} px, and image_size is {source.size}")
+    np.save(folder / "attributes.npy", labels.attributes)
+    np.save(folder / "split.npy", labels.split)
+
+
+def _expect(source: Source, path: Path, edition: str, fingerprint: str) -> None:
+    if source.name not in (edition, fingerprint):
+        raise NhtError(f"{path} is another edition; to train on it, set edition to '{edition}'")

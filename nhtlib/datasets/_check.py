@@ -5,24 +5,61 @@ from typing import Any
 
 import numpy as np
 
-from nhtlib._errors import NhtError
-from nhtlib.datasets._cache import copies
-from nhtlib.datasets._cifar10 import CLASSES, read
-from nhtlib.datasets._editions import fingerprint, identify
+from nhtlib._errors import NhtError, unknown
+from nhtlib.datasets import _cifar10
+from nhtlib.datasets._decode import decode, label_fingerprint
+from nhtlib.datasets._editions import fingerprint, identify, identify_grouped
+from nhtlib.datasets._find import copies
+from nhtlib.datasets._images import SPLITS, groups
+from nhtlib.datasets._labels import Labels, read_labels
+
+_TASKS = {"cifar10": "cifar", "waterbirds": "waterbirds", "celeba": "celeba"}
+# The two attributes that make the groups, and the words for their values.
+_GROUPS = {
+    "waterbirds": {"y": ("landbird", "waterbird"), "place": ("on land", "on water")},
+    "celeba": {"Blond_Hair": ("not blond,", "blond,"), "Smiling": ("not smiling", "smiling")},
+}
 
 
-def check_cifar10(path: Path) -> dict[str, Any]:
-    """CIFAR-10's groups are its classes. It has no validation split."""
-    found = list(copies(path)) or [path]
+def check(name: str, path: Path) -> dict[str, Any]:
+    """Read all of a copy, and describe it."""
+    if name not in _TASKS:
+        raise NhtError(unknown("data set", name, _TASKS))
+    found = list(copies(_TASKS[name], path)) or [path]
     if len(found) > 1:
         raise NhtError(f"{path} holds several copies: {', '.join(map(str, found))}. Name one.")
-    data = read(found[0])
+    path = found[0]
+    described = _classes(path) if name == "cifar10" else _grouped(name, path)
+    return {"name": name, "path": str(path), **described}
+
+
+def group_counts(task: str, labels: Labels) -> dict[str, list[int]]:
+    group = groups(labels.attributes, task, *_GROUPS[task])
+    return {
+        name: np.bincount(group[labels.split == split], minlength=4).tolist()
+        for split, name in enumerate(SPLITS)
+    }
+
+
+def _classes(path: Path) -> dict[str, Any]:
+    """CIFAR-10's groups are its classes. It has no validation split."""
+    data = _cifar10.read(path)
     train, test = (np.bincount(split.labels).tolist() for split in data)
     return {
-        "name": "cifar10",
-        "path": str(found[0]),
         "edition": identify(data),
         "fingerprint": fingerprint(data),
-        "group_names": list(CLASSES),
+        "group_names": list(_cifar10.CLASSES),
         "groups": {"train": train, "val": [], "test": test},
+    }
+
+
+def _grouped(task: str, path: Path) -> dict[str, Any]:
+    labels = read_labels(task, path)
+    decoded = decode(path, labels)
+    firsts, seconds = _GROUPS[task].values()
+    return {
+        "edition": identify_grouped(task, label_fingerprint(labels), *decoded),
+        "fingerprint": decoded.fingerprint,
+        "group_names": [f"{first} {second}" for first in firsts for second in seconds],
+        "groups": group_counts(task, labels),
     }

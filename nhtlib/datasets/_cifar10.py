@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from nhtlib._errors import NhtError
 from nhtlib.datasets._archive import files
+from nhtlib.datasets._decode import open_image
 from nhtlib.datasets._images import Images, Split
 
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
@@ -65,13 +65,10 @@ def _from_images(path: Path, contents: dict[PurePosixPath, bytes]) -> Images:
 
 
 def _decode(where: Path, content: bytes) -> NDArray[np.uint8]:
-    try:
-        with Image.open(io.BytesIO(content), formats=("JPEG", "PNG")) as image:
-            if image.size != (32, 32):
-                raise NhtError(f"{where} is {image.width} x {image.height} pixels, not 32 x 32.")
-            return np.asarray(image.convert("RGB"))
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
-        raise NhtError(f"{where} is not a readable image. Get a fresh copy.") from None
+    image = open_image(where, content)
+    if image.size != (32, 32):
+        raise NhtError(f"{where} is {image.width} x {image.height} pixels, not 32 x 32.")
+    return np.asarray(image)
 
 
 def _from_batches(path: Path, contents: dict[PurePosixPath, bytes]) -> Images:

@@ -14,3 +14,33 @@ class Split(NamedTuple):
 class Images(NamedTuple):
     train: Split
     test: Split
+
+
+class Grouped(NamedTuple):
+    """Images with yes-or-no attributes, any two of which divide them into four groups."""
+
+    images: NDArray[np.uint8]  # (count, size, size, 3), RGB
+    attributes: NDArray[np.uint8]  # (count, attributes), 0 or 1, in the order of ATTRIBUTES
+    split: NDArray[np.uint8]  # (count,), an index into SPLITS
+
+
+Data = Images | Grouped
+SPLITS = ("train", "val", "test")
+ATTRIBUTES = {
+    "waterbirds": ("y", "place"),  # 1 is a waterbird, and a background of water
+    "celeba": (
+        *("5_o_Clock_Shadow", "Arched_Eyebrows", "Attractive", "Bags_Under_Eyes", "Bald", "Bangs"),
+        *("Big_Lips", "Big_Nose", "Black_Hair", "Blond_Hair", "Blurry", "Brown_Hair"),
+        *("Bushy_Eyebrows", "Chubby", "Double_Chin", "Eyeglasses", "Goatee", "Gray_Hair"),
+        *("Heavy_Makeup", "High_Cheekbones", "Male", "Mouth_Slightly_Open", "Mustache"),
+        *("Narrow_Eyes", "No_Beard", "Oval_Face", "Pale_Skin", "Pointy_Nose", "Receding_Hairline"),
+        *("Rosy_Cheeks", "Sideburns", "Smiling", "Straight_Hair", "Wavy_Hair", "Wearing_Earrings"),
+        *("Wearing_Hat", "Wearing_Lipstick", "Wearing_Necklace", "Wearing_Necktie", "Young"),
+    ),
+}
+
+
+def groups(attributes: NDArray[np.uint8], task: str, first: str, second: str) -> NDArray[np.int64]:
+    """Each image's group: twice its `first` attribute, plus its `second`."""
+    high, low = (attributes[:, ATTRIBUTES[task].index(name)] for name in (first, second))
+    return np.asarray(2 * high + low, np.int64)

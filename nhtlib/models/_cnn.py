@@ -1,8 +1,8 @@
 """The paper's six-layer SimpleCNN (appendix C.1)."""
 
-from typing import Literal
-
 from torch import Tensor, nn
+
+from nhtlib.models._kaiming import Mode, initialise
 
 
 class SimpleCNN(nn.Module):
@@ -17,7 +17,7 @@ class SimpleCNN(nn.Module):
         self,
         classes: int = 10,
         width: int = 32,
-        init_mode: Literal["fan_in", "fan_out"] = "fan_out",
+        init_mode: Mode = "fan_out",
         init_variance: float = 1.0,
     ) -> None:
         super().__init__()
@@ -25,8 +25,7 @@ class SimpleCNN(nn.Module):
         layers = [(1, 1), (1, 1), (2, 2), (2, 1), (4, 2), (4, 1)]
         for number, (multiple, stride) in enumerate(layers, start=1):
             conv = nn.Conv2d(channels, multiple * width, 3, stride, padding=1, bias=False)
-            nn.init.kaiming_normal_(conv.weight, mode=init_mode, nonlinearity="relu")
-            conv.weight.data *= init_variance**0.5
+            initialise(conv, init_mode, init_variance)
             self.add_module(f"conv{number}", conv)
             channels = multiple * width
         self.head = nn.Linear(channels, classes)

@@ -29,7 +29,7 @@ def escape(value: object) -> str:
     """Text that Markdown will show as it is."""
     text = f"{value:g}" if isinstance(value, float) else " ".join(str(value).split())
     text = text.replace("&", "&amp;").replace("<", "&lt;")
-    return re.sub(r"([\\`*_\[\]|$~])", r"\\\1", text)
+    return re.sub(r"([\\`*_\[\]|$~]|:(?=[\w+-]+:))", r"\\\1", text)
 
 
 def table(frame: pd.DataFrame) -> str:

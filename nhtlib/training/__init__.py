@@ -33,13 +33,13 @@ def train(sweep: Mapping[str, Any], profile: str) -> Results:
 
 def count_parameters(task: str, **fields: Any) -> int:
     """The size of a task's model, at the paper's settings unless `fields` say otherwise."""
-    from nhtlib.models._cnn import SimpleCNN
     from nhtlib.models._transformer import Transformer
+    from nhtlib.training._image_task import image_model
 
     spec = _make_spec({"task": task, **fields})
     model = (
         Transformer(spec.p, spec.width, spec.heads, spec.hidden_multiple * spec.width)
         if isinstance(spec, _ModularSpec)
-        else SimpleCNN(width=spec.width)
+        else image_model(spec)
     )
     return sum(parameter.numel() for parameter in model.parameters())

@@ -11,7 +11,7 @@ from nhtlib._files import replacing
 from nhtlib.datasets._stand_in import generate
 from nhtlib.training._build import build
 from nhtlib.training._maths import REGISTRY, fingerprint, registry
-from nhtlib.training._spec import make_spec
+from nhtlib.training._spec import ImageSpec, make_spec
 
 # Reordered sums and other processors move these short runs by about 1e-6.
 RELATIVE, ABSOLUTE = 1e-4, 1e-5
@@ -20,6 +20,8 @@ TIPPED = {"_acc": 0.011, "fourier_power": 1.5e-4}
 
 _MODULAR = {"task": "modular", "p": 11, "width": 16, "batch_size": 32, "steps": 120}
 _CIFAR = {"task": "cifar", "edition": "stand-in", "width": 4, "evaluations": 1, "eval_size": 100}
+_RESNET = {"steps": 3, "batch_size": 64, "width": 2, "image_size": 16, "eps": 1e-2}
+_GROUPS = _CIFAR | {"steps": 10, "image_size": 12, "eval_size": 80}
 _OPTIMISER = {"decayed": "weights", "beta1": 0.8, "beta2": 0.95, "eps": 1e-4, "seed": 1}
 
 # Between them, a task's references take every option of its spec, and cross an epoch's end.
@@ -39,6 +41,11 @@ REFERENCES: dict[str, list[dict[str, Any]]] = {
         | {"image_size": 8, "border": 1, "crop_padding": 2}
         | {"init_mode": "fan_in", "init_variance": 0.5, "border_placement": "before_crop"}
         | {"colour_draw": "each_epoch", "colored_test": "as_in_training"},
+        *(_CIFAR | _RESNET | {"model": f"resnet18{n}"} for n in ("", "_groupnorm", "_batchnorm")),
+    ],
+    "waterbirds": [_GROUPS | {"task": "waterbirds"}],
+    "celeba": [
+        _GROUPS | {"task": "celeba", "target": "Male", "spurious": "Young", "crop_padding": 2}
     ],
 }
 
@@ -48,16 +55,18 @@ def certify(task: str, new: bool = False) -> str:
     known, source = registry(), fingerprint(task)
     if source in known.get(task, {}).get("sources", []):
         return f"{task}: source {source} is certified already."
+    curves = reference_curves(task)
     if new or task not in known:
-        known[task] = {"sources": [source], "references": reference_curves(task)}
+        known[task] = {"sources": [source], "references": curves}
         news = "starts a new maths; earlier runs no longer apply"
-    elif difference := first_difference(known[task]["references"], reference_curves(task)):
+    elif difference := first_difference(known[task]["references"], curves):
         raise NhtError(
             f"the maths of '{task}' has changed: {difference}. "
             "Undo the change, or accept it with `nht certify --new` and retrain."
         )
     else:
         known[task]["sources"].append(source)
+        known[task]["references"] += curves[len(known[task]["references"]) :]  # for new options
         news = "matches the reference runs; earlier runs apply again"
     with replacing(REGISTRY) as file:
         file.write(json.dumps(known, indent=1).encode() + b"\n")
@@ -68,7 +77,9 @@ def reference_curves(task: str) -> list[dict[str, str]]:
     """Each reference run's curves, closed by its final evaluation, as text of one line a metric."""
     curves = []
     for fields in REFERENCES[task]:
-        trainer = build(make_spec(fields), generate(), torch.device("cpu"))
+        spec = make_spec(fields)
+        data = generate(task, spec.source.size) if isinstance(spec, ImageSpec) else None
+        trainer = build(spec, data, torch.device("cpu"))
         while trainer.status == "running":
             trainer.advance()
         rows = [*trainer.rows, trainer.final or trainer.rows[-1]]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nhtlib._config import mapping
 from nhtlib._errors import NhtError, unknown
 from nhtlib.training._spec import Spec, make_spec, spec_type
 
@@ -16,13 +17,16 @@ def grid(sweep: Mapping[str, Any], scales: Mapping[str, Mapping[str, Any]]) -> l
     """Every combination of the sweep's lists, over the profile's `scales` for its task.
 
     Each is run with seeds 0 to `seeds` - 1, unless the sweep names its own `seed`. `repeat`
-    keeps the seeds after the first to the values that it lists.
+    keeps the seeds after the first to the values that it lists. A scale's `resnet18` entry holds
+    the values that differ for those models.
     """
     if not isinstance(sweep, Mapping):
         raise NhtError(f"a sweep is a mapping such as {{'task': 'modular'}}, not {sweep!r}.")
     names = spec_type(sweep.get("task")).model_fields
-    fields = {**scales.get(sweep["task"], {}), **sweep}
-    for name in fields:
+    scale = dict(scales.get(sweep["task"], {}))
+    resnet = mapping(scale.pop("resnet18", None), "'resnet18'")
+    fields = {**scale, **sweep}
+    for name in (*fields, *resnet):
         if name not in (*names, "seeds", "repeat"):
             raise NhtError(unknown("parameter", name, (*names, "seeds", "repeat")))
 
@@ -44,7 +48,12 @@ def grid(sweep: Mapping[str, Any], scales: Mapping[str, Mapping[str, Any]]) -> l
     if (size := int(np.prod([len(axis) for axis in axes.values()], dtype=object))) > MAX_RUNS:
         raise NhtError(f"the sweep has {size:,} runs; the limit is {MAX_RUNS:,}. Shorten a list.")
     combinations = itertools.product(*axes.values())
-    specs = dict.fromkeys(make_spec(dict(zip(axes, c, strict=True))) for c in combinations)
+    settings = (dict(zip(axes, combination, strict=True)) for combination in combinations)
+    resnet = {name: value for name, value in resnet.items() if name not in sweep}
+    specs = dict.fromkeys(
+        make_spec(each | resnet if str(each.get("model")).startswith("resnet18") else each)
+        for each in settings
+    )
     return [
         spec
         for spec in specs

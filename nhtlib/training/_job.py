@@ -19,7 +19,7 @@ from nhtlib.training._build import build
 from nhtlib.training._loop import Trainer
 from nhtlib.training._machine import origin, peak_memory
 from nhtlib.training._maths import fingerprint, maths
-from nhtlib.training._spec import TASKS, CifarSpec
+from nhtlib.training._spec import TASKS, ImageSpec
 from nhtlib.training._store import Run
 
 # Taken at import, so they describe the code in memory even if the files change later.
@@ -51,7 +51,7 @@ def _train(
     run: Run, device: torch.device, checkpoint_seconds: float, stop: Callable[[], bool]
 ) -> bool:
     spec, start = run.spec, time.monotonic()
-    data = _cache.load(run.project, spec.edition) if isinstance(spec, CifarSpec) else None
+    data = _cache.load(run.project, spec.source) if isinstance(spec, ImageSpec) else None
     trainer = build(spec, data, device)
     if saved := run.read_checkpoint():
         state = torch.load(io.BytesIO(saved), map_location="cpu", weights_only=True)

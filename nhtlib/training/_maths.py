@@ -13,6 +13,12 @@ from typing import Any
 
 PACKAGE = Path(__file__).parents[1]
 REGISTRY = Path(__file__).with_name("maths.json")
+_MODULES = {
+    "modular": "_modular_task",
+    "cifar": "_cifar_task",
+    "waterbirds": "_groups_task",
+    "celeba": "_groups_task",
+}
 
 
 def maths(task: str) -> str:
@@ -43,7 +49,7 @@ def sources(task: str) -> dict[str, ast.Module]:
         top, *parts = module.split(".")
         if top != "nhtlib" or not parts or module in found or parts[-1] == "_spec":
             continue
-        other_task = parts[-1].endswith("_task") and parts[-1] not in ("_task", f"_{task}_task")
+        other_task = parts[-1] in _MODULES.values() and parts[-1] != _MODULES[task]
         path = PACKAGE.joinpath(*parts).with_suffix(".py")
         if other_task or not path.is_file():
             continue

@@ -6,12 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from nhtlib.datasets._editions import edition
-from nhtlib.training._spec import CifarSpec, Spec
+from nhtlib.training._spec import ImageSpec, Spec
 from nhtlib.training._store import Run
 
 # A run is at the paper's scale when these fields have their defaults.
 _SIZE = ("width", "image_size", "border", "crop_padding", "batch_size", "lr", "init_variance")
+# What picks the best checkpoint. CIFAR-10 has no validation split.
+_CHOSEN_BY = {"modular": "val_acc", "cifar": "clean_acc"}
 
 
 @dataclass(frozen=True)
@@ -68,15 +69,15 @@ def _reported(spec: Spec, record: dict[str, Any], curves: pd.DataFrame) -> dict[
     if record["status"] == "diverged":
         return dict.fromkeys(curves.columns, float("nan"))
     if spec.checkpoint == "best":
-        accuracy = curves["clean_acc" if isinstance(spec, CifarSpec) else "val_acc"]
+        accuracy = curves[_CHOSEN_BY.get(spec.task, "val_worst_acc")].fillna(0)
         return dict(curves.iloc[int(accuracy.argmax())])
     return dict(record["final"])
 
 
 def _at_paper_scale(spec: Spec) -> bool:
     fields = type(spec).model_fields
-    names = (*_SIZE, "steps") if isinstance(spec, CifarSpec) else ("width", "batch_size")
-    return all(getattr(spec, name) == fields[name].default for name in names)
+    names = (*_SIZE, "steps") if isinstance(spec, ImageSpec) else ("width", "batch_size")
+    return all(getattr(spec, name) == fields[name].default for name in names if name in fields)
 
 
 def _scale(specs: list[Spec], profile: str) -> str:
@@ -84,8 +85,8 @@ def _scale(specs: list[Spec], profile: str) -> str:
         return _join(f"{value:,}" for value in sorted({getattr(spec, name) for spec in specs}))
 
     seeds = len({spec.seed for spec in specs})
-    if images := [spec for spec in specs if isinstance(spec, CifarSpec)]:
-        data = _join(sorted({edition(spec.edition).label for spec in images}))
+    if images := [spec for spec in specs if isinstance(spec, ImageSpec)]:
+        data = _join(sorted({spec.source.edition.label for spec in images}))
         size = f"{each('image_size')} px, width {each('width')}, {each('steps')} steps"
     else:
         data = f"addition mod {each('p')}"

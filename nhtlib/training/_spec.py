@@ -4,14 +4,16 @@ This file holds values and their checks, never training maths: it is not fingerp
 """
 
 import re
+from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from nhtlib._errors import NhtError, unknown
 from nhtlib._settings import Count, Settings, Whole, validate
-from nhtlib.datasets._editions import check_edition
+from nhtlib.datasets._editions import Source, check_edition
+from nhtlib.datasets._images import ATTRIBUTES
 
 
 class _Run(Settings):
@@ -66,32 +68,63 @@ class ModularSpec(_Run):
         return self
 
 
-class CifarSpec(_Run):
+class ImageSpec(_Run):
+    """The fields that every image task has."""
+
+    classes: ClassVar[int] = 2
+
+    task: str
+    weight_decay: float = Field(0.1, ge=0)
+    schedule: Literal["constant", "cosine"] = "cosine"
+    edition: str = "official"
+    model: Literal["simple_cnn", "resnet18", "resnet18_groupnorm", "resnet18_batchnorm"] = (
+        "simple_cnn"
+    )
+    width: Count = 32
+    init_mode: Literal["fan_out", "fan_in"] = "fan_out"
+    init_variance: float = Field(1.0, gt=0)
+    image_size: Count
+    crop_padding: Whole
+    flip: bool = True
+    evaluations: Count
+    eval_size: Count
+
+    @property
+    def source(self) -> Source:
+        return Source(self.task, self.edition, self.image_size)
+
+    @model_validator(mode="after")
+    def _has_images(self) -> Self:
+        check_edition(self.task, self.edition)
+        if self.crop_padding >= self.image_size:
+            raise ValueError(
+                f"crop_padding ({self.crop_padding}) must be below image_size ({self.image_size})"
+            )
+        return self
+
+
+class CifarSpec(ImageSpec):
     """CIFAR-10 with a coloured border that gives the class away with probability `rho`."""
+
+    classes: ClassVar[int] = 10
 
     task: Literal["cifar"] = "cifar"
     steps: Count = 39_200
     batch_size: Count = 256
-    weight_decay: float = Field(0.1, ge=0)
-    schedule: Literal["constant", "cosine"] = "cosine"
-    edition: str = "official"
-    rho: float = Field(0.95, ge=0, le=1)
-    model: Literal["simple_cnn"] = "simple_cnn"
-    width: Count = 32
-    init_mode: Literal["fan_out", "fan_in"] = "fan_out"
-    init_variance: float = Field(1.0, gt=0)
     image_size: Count = 32
     crop_padding: Whole = 4
-    flip: bool = True
+    evaluations: Count = 40
+    eval_size: Annotated[Whole, Field(ge=10, multiple_of=10)] = 10_000
+    rho: float = Field(0.95, ge=0, le=1)
     border: Whole = 4
     palette: str = "ff0000 00ff00 0000ff ffff00 ff00ff 00ffff ff8000 0080ff 00ff80 ff0080"
     border_placement: Literal["after_crop", "before_crop"] = "after_crop"
     colour_draw: Literal["once", "each_epoch"] = "once"
     colored_test: Literal["always_right", "as_in_training"] = "always_right"
-    evaluations: Count = 40
-    eval_size: Annotated[Whole, Field(ge=10, multiple_of=10)] = 10_000
 
-    _known_edition = field_validator("edition")(check_edition)
+    @property
+    def source(self) -> Source:
+        return Source(self.task, self.edition)  # the task shrinks each batch itself
 
     @field_validator("palette")
     @classmethod
@@ -109,15 +142,65 @@ class CifarSpec(_Run):
             raise ValueError(f"image_size ({size}) must be 4, 8, 16 or 32")
         if 2 * self.border > size:
             raise ValueError(f"border ({self.border}) must be at most half of image_size ({size})")
-        if self.crop_padding >= size:
-            raise ValueError(
-                f"crop_padding ({self.crop_padding}) must be below image_size ({size})"
-            )
         return self
 
 
-Spec = ModularSpec | CifarSpec
-TASKS: dict[str, type[Spec]] = {"modular": ModularSpec, "cifar": CifarSpec}
+class GroupsSpec(ImageSpec):
+    """Images with a yes-or-no label, and a spurious attribute."""
+
+    batch_size: Count = 64
+    crop_padding: Whole = 0
+    evaluations: Count = 20
+    eval_size: Annotated[Whole, Field(ge=4, multiple_of=4)] = 10_000
+
+    @property
+    @abstractmethod
+    def pair(self) -> tuple[str, str]:
+        """The attributes that are the label and the spurious one."""
+
+
+class WaterbirdsSpec(GroupsSpec):
+    """Waterbirds or landbirds, mostly on water and on land."""
+
+    task: Literal["waterbirds"] = "waterbirds"
+    steps: Count = 7_500
+    image_size: Annotated[Whole, Field(ge=4, le=1024)] = 224
+
+    @property
+    def pair(self) -> tuple[str, str]:
+        return "y", "place"
+
+
+class CelebaSpec(GroupsSpec):
+    """Faces, labelled by any two of CelebA's attributes."""
+
+    task: Literal["celeba"] = "celeba"
+    steps: Count = 254_400
+    image_size: Annotated[Whole, Field(ge=4, le=1024)] = 64
+    target: str = "Smiling"
+    spurious: str = "Blond_Hair"
+
+    @property
+    def pair(self) -> tuple[str, str]:
+        return self.target, self.spurious
+
+    @model_validator(mode="after")
+    def _two_attributes(self) -> Self:
+        for field, name in (("target", self.target), ("spurious", self.spurious)):
+            if name not in ATTRIBUTES["celeba"]:
+                raise ValueError(unknown(f"{field} attribute", name, ATTRIBUTES["celeba"]))
+        if self.target == self.spurious:
+            raise ValueError(f"target and spurious are both '{self.target}'; they must differ")
+        return self
+
+
+Spec = ModularSpec | CifarSpec | WaterbirdsSpec | CelebaSpec
+TASKS: dict[str, type[Spec]] = {
+    "modular": ModularSpec,
+    "cifar": CifarSpec,
+    "waterbirds": WaterbirdsSpec,
+    "celeba": CelebaSpec,
+}
 
 
 def spec_type(task: object) -> type[Spec]:

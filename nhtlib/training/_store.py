@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from nhtlib._project import Project
-from nhtlib.datasets._editions import edition
 from nhtlib.training import _sealed
 from nhtlib.training._maths import maths
 from nhtlib.training._sealed import DamagedError
-from nhtlib.training._spec import CifarSpec, Spec
+from nhtlib.training._spec import ImageSpec, Spec
 
 RECORD_FORMAT = 1
 CHECKPOINT_FORMAT = 1
@@ -34,7 +33,7 @@ class Run:
     @property
     def identity(self) -> dict[str, Any]:
         """All that decides the run's curves. Where it is trained is no part of it."""
-        data = edition(self.spec.edition).pin if isinstance(self.spec, CifarSpec) else None
+        data = self.spec.source.edition.pin if isinstance(self.spec, ImageSpec) else None
         return {"spec": self.spec.identity(), "data": data, "maths": self.maths}
 
     @cached_property

@@ -12,7 +12,7 @@ from nhtlib.training._compute import Compute
 from nhtlib.training._maths import registry
 from nhtlib.training._pool import Pool
 from nhtlib.training._progress import Progress
-from nhtlib.training._spec import CifarSpec
+from nhtlib.training._spec import ImageSpec
 from nhtlib.training._store import Run
 
 _POLL_SECONDS = 0.02
@@ -68,10 +68,10 @@ def fill(runs: list[Run], compute: Compute, time_limit: float = math.inf) -> lis
     if not todo:
         return []
     with closing(_backend(compute)) as backend:
-        for name in sorted({run.spec.edition for run in todo if isinstance(run.spec, CifarSpec)}):
+        for source in sorted({run.spec.source for run in todo if isinstance(run.spec, ImageSpec)}):
             from nhtlib.datasets._cache import prepare  # data is touched only for a missing run
 
-            prepare(todo[0].project, name)
+            prepare(todo[0].project, source)
         failures = _drive(backend, todo, labels, deadline)
     if failures:
         raise NhtError(

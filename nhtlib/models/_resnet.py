@@ -1,0 +1,58 @@
+"""ResNet18 for small images (appendix C.2)."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+from torch import Tensor, nn
+
+from nhtlib.models._kaiming import Mode, initialise
+
+Norm = Literal["none", "group", "batch"]
+
+
+class ResNet18(nn.Module):
+    """torchvision's ResNet18 with a 3 x 3 stem and no max-pool, at any width.
+
+    Its four stages have 2, 4, 8 and 16 times `width` channels, and GroupNorm has `width` groups,
+    so a width of 32 is the standard network. No convolution has a bias, even with no `norm`.
+    """
+
+    def __init__(
+        self, norm: Norm, classes: int, width: int, init_mode: Mode, init_variance: float
+    ) -> None:
+        super().__init__()
+        # Here, because importing torchvision costs each worker seconds.
+        from torchvision.models.resnet import BasicBlock
+
+        layers: dict[str, Callable[[int], nn.Module]] = {
+            "none": nn.Identity,
+            "group": partial(nn.GroupNorm, width),
+            "batch": nn.BatchNorm2d,
+        }
+        normalise, channels = layers[norm], 2 * width
+        self.conv1 = nn.Conv2d(3, channels, 3, padding=1, bias=False)
+        self.bn1 = normalise(channels)
+        for number, stride in enumerate([1, 2, 2, 2], start=1):
+            wider, skip = stride * channels, None
+            if stride > 1:
+                skip = nn.Sequential(nn.Conv2d(channels, wider, 1, 2, bias=False), normalise(wider))
+            first = BasicBlock(channels, wider, stride, skip, norm_layer=normalise)
+            second = BasicBlock(wider, wider, norm_layer=normalise)
+            self.add_module(f"layer{number}", nn.Sequential(first, second))
+            channels = wider
+        self.head = nn.Linear(channels, classes)
+        for module in self.modules():
+            if isinstance(module, nn.Conv2d):
+                initialise(module, init_mode, init_variance)
+
+    def features(self, images: Tensor) -> Tensor:
+        """What the head sees: (batch, 16 * width)."""
+        x: Tensor = self.bn1(self.conv1(images)).relu_()
+        for number in range(1, 5):
+            x = self.get_submodule(f"layer{number}")(x)
+        return x.permute(0, 2, 3, 1).mean((1, 2))  # as in SimpleCNN
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.features(images))
+        return logits

@@ -1,0 +1,88 @@
+"""Waterbirds and CelebA: a yes-or-no label, and a spurious attribute that goes with it."""
+
+import math
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional as F
+
+from nhtlib.datasets._images import SPLITS, Grouped, groups
+from nhtlib.datasets._transforms import crop_and_flip
+from nhtlib.training._image_task import ImageTask, first_of_each
+from nhtlib.training._spec import GroupsSpec
+from nhtlib.training._task import Row, logit_scale
+
+GROUPS = 4
+MEAN, STD = (123.7, 116.3, 103.5), (58.4, 57.1, 57.4)  # ImageNet's, from 0 to 255
+
+
+class GroupsTask(ImageTask):
+    """A group is twice the label, plus the spurious attribute."""
+
+    def __init__(self, spec: GroupsSpec, data: Grouped, device: torch.device) -> None:
+        self.spec, self.split = spec, data.split
+        self.group = groups(data.attributes, spec.task, *spec.pair)
+        self.train_rows = np.flatnonzero(data.split == 0)
+        super().__init__(spec, device, len(self.train_rows), MEAN, STD)
+        self.images, self.labels = self.tensor(data.images), self.tensor(self.group // 2)
+        self.counts = [
+            np.bincount(self.group[data.split == split], minlength=GROUPS)
+            for split in range(len(SPLITS))
+        ]
+
+    def draw(self, epoch: int) -> NDArray[np.int64]:
+        draws = super().draw(epoch)
+        draws[:, 0] = self.train_rows[draws[:, 0]]
+        return draws
+
+    def batch(self, draws: Tensor) -> tuple[Tensor, Tensor]:
+        index, top, left, flip = draws.unbind()
+        x = self.images.index_select(0, index).float()
+        x = crop_and_flip(x, self.spec.crop_padding, top, left, flip)
+        return self.normalise(x), self.labels.index_select(0, index)
+
+    def measure(self, final: bool) -> Row:
+        """Each group is sampled alike, and means weigh the groups by their full size."""
+        train = self.counts[0]
+        # The best that the spurious attribute alone can do: the commoner label for each value.
+        row = {"train_spurious_acc": float(train.reshape(2, 2).max(0).sum() / train.sum())}
+        for split, (name, counts) in enumerate(zip(SPLITS, self.counts, strict=True)):
+            sample = None if final and name != "train" else self.spec.eval_size // GROUPS
+            accuracy, loss, yes, scale = self._by_group(split, sample)
+            row |= {f"{name}_acc/{group}": float(accuracy[group]) for group in range(GROUPS)}
+            row |= {f"{name}_count/{group}": int(counts[group]) for group in range(GROUPS)}
+            row |= {
+                f"{name}_acc": _mean(accuracy, counts),
+                f"{name}_worst_acc": float(min(accuracy[counts > 0], default=math.nan)),
+                f"{name}_weighted_acc": _mean(accuracy, train),
+                f"{name}_loss": _mean(loss, counts),
+                f"{name}_predicted_yes": _mean(yes, counts),
+            }
+            if name == "train":
+                row["logit_scale"] = scale
+        return row
+
+    def _by_group(
+        self, split: int, sample: int | None
+    ) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64], float]:
+        """Accuracy, loss and share of 1s predicted, NaN for an empty group; and the logit scale."""
+        means = np.full((3, GROUPS), math.nan)
+        if not self.counts[split].any():
+            return means[0], means[1], means[2], math.nan
+        rows = first_of_each(np.where(self.split == split, self.group, -1), sample)
+        index = self.tensor(rows)
+        features = self.features(len(rows), lambda part: self.images[index[part]].float())
+        logits, labels = self.model.head(features), self.labels[index]
+        predicted, loss = logits.argmax(1), F.cross_entropy(logits, labels, reduction="none")
+        values = torch.stack([predicted == labels, loss, predicted]).cpu().double().numpy()
+        for group in np.flatnonzero(self.counts[split]):
+            means[:, group] = values[:, self.group[rows] == group].mean(1)
+        return means[0], means[1], means[2], logit_scale(logits)
+
+
+def _mean(values: NDArray[np.float64], weights: NDArray[np.int64]) -> float:
+    """NaN if a group that has weight has no value."""
+    used = weights > 0
+    return float(np.average(values[used], weights=weights[used])) if used.any() else math.nan
