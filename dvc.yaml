@@ -10,11 +10,26 @@ stages:
       - params.yaml:
     outs: [build/notebooks]
 
+  theory:
+    desc: Simulations; nothing is trained, so no profile applies
+    cmd: python -m nhtlib stage notebook theory
+    deps: [build/notebooks/01_theory.ipynb, data/claims.csv, nhtlib]
+    params: [theory]
+    outs:
+      - reports/01_theory
+      - reports/01_theory.ipynb: {cache: false}
+      - reports/findings/01_theory.json: {cache: false}
+
   section:
     foreach:
       modular_arithmetic: {notebook: 02_modular_arithmetic, task: modular}
       weight_decay: {notebook: 03_weight_decay, task: cifar}
       correlation: {notebook: 04_correlation, task: cifar}
+      phase_diagram: {notebook: 05_phase_diagram, task: cifar}
+      layerwise: {notebook: 06_layerwise, task: cifar}
+      architectures: {notebook: 07_architectures, task: cifar}
+      waterbirds: {notebook: 08_waterbirds, task: waterbirds}
+      emergence: {notebook: 11_emergence, task: modular}
     do:
       cmd: python -m nhtlib stage notebook ${key}
       deps:
@@ -47,8 +62,14 @@ stages:
     cmd: python -m nhtlib stage paper
     deps:
       - nhtlib
+      - reports/01_theory.ipynb
       - reports/02_modular_arithmetic.ipynb
       - reports/03_weight_decay.ipynb
       - reports/04_correlation.ipynb
+      - reports/05_phase_diagram.ipynb
+      - reports/06_layerwise.ipynb
+      - reports/07_architectures.ipynb
+      - reports/08_waterbirds.ipynb
+      - reports/11_emergence.ipynb
       - reports/13_summary.ipynb
     outs: [reports/paper.html]

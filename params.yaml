@@ -10,12 +10,38 @@ compute:
   backend: local  # or slurm
   device: auto    # or cpu, cuda
 
+theory:
+  noisy: {lr: 0.02, weight_decay: 0.1, noise: 0.1, steps: 2000}
+  delay_law:
+    lr: [0.0002, 0.0006, 0.002]
+    weight_decay: [0.4, 1.2, 4]
+    log_ratio: [2, 6, 20]
+    steps: 100000
+  lower_bound: {lr: [0.0005], weight_decay: [0.1, 0.3, 1, 3], log_ratio: [4], steps: 50000}
+  regimes:
+    lr: [0.0005]
+    weight_decay: [0.1, 0.15, 0.3, 1, 3, 10, 30]
+    log_ratio: [4]
+    steps: 10000
+  layered: {shares: [0.1, 0.2, 0.3, 0.4], lr: 0.002, weight_decay: 0.4, log_ratio: 6, steps: 4000}
+  trap: {lr: 0.01, weight_decay: 0.01, patience: 20}
+
 modular_arithmetic:
   sweep:
     task: modular
     weight_decay: [0.001, 0.01, 0.1, 0.3, 0.5, 1.0, 2.0, 5.0]
     repeat:
       weight_decay: [0.001, 0.01, 0.1, 0.3, 0.5, 1, 2, 5]
+  lr_sweep:
+    task: modular
+    lr: [0.0001, 0.0002, 0.0005, 0.001, 0.002]
+    repeat:
+      lr: [0.0001, 0.0002, 0.0005, 0.001, 0.002]
+  p_sweep:
+    task: modular
+    p: [53, 67, 89, 97, 101, 113, 127]
+    repeat:
+      p: [53, 67, 89, 97, 101, 113, 127]
 
 weight_decay:
   sweep:
@@ -41,3 +67,45 @@ correlation:
     weight_decay: 0.1
     rho: 0.95
     seeds: 4
+
+phase_diagram:
+  sweep:
+    task: cifar
+    weight_decay: [0.001, 0.01, 0.05, 0.1, 0.3, 0.5, 1.0]
+    rho: [0.5, 0.8, 0.95, 1.0]
+    seeds: 1
+
+layerwise:
+  sweep:
+    task: cifar
+    weight_decay: 0.1
+    rho: 0.95
+    seeds: 4
+
+architectures:
+  sweep:
+    task: cifar
+    model: [simple_cnn, resnet18, resnet18_groupnorm, resnet18_batchnorm]
+    weight_decay: 0.1
+    seeds: 1
+  decay_sweep:
+    task: cifar
+    model: [resnet18, resnet18_batchnorm]
+    weight_decay: [0.01, 0.1, 1.0]
+    seeds: 1
+
+waterbirds:
+  sweep:
+    task: waterbirds
+    weight_decay: [0.0001, 0.001, 0.01, 0.1, 0.3, 1.0]
+    repeat:
+      weight_decay: [0.1]
+
+emergence:
+  sweep:
+    task: modular
+    width: [16, 32, 64, 96, 128]
+    weight_decay: [0.1, 0.3, 1.0]
+    repeat:
+      width: [16, 32, 64, 96, 128]
+      weight_decay: [0.1, 0.3, 1]

@@ -80,7 +80,15 @@ def section_parameters(project: Project, section: str, params: dict[str, Any]) -
     for name in given:
         if name not in settable:
             raise NhtError(f"params.yaml, {section}: {unknown('parameter', name, settable)}")
+        if isinstance(values[name], dict) and not is_sweep(name):  # a sweep has its own checks
+            given[name] = values[name] | mapping(given[name], f"{section}.{name}")
+            for inner in given[name].keys() - values[name].keys():
+                raise NhtError(f"{section}.{name}: {unknown('parameter', inner, values[name])}")
     return values | given | ({"profile": params["profile"]} if "profile" in values else {})
+
+
+def is_sweep(parameter: str) -> bool:
+    return parameter == "sweep" or parameter.endswith("_sweep")
 
 
 def _read(project: Project, path: Path) -> dict[str, Any]:

@@ -112,6 +112,7 @@ def test_any_value_gives_runs_or_a_clear_error(name, value):
         ("params.yaml", "correlation:", "corelation:", "Did you mean 'correlation'?"),
         ("params.yaml", "seed_sweep:", "seed_swep:", "Did you mean 'seed_sweep'?"),
         ("params.yaml", "seeds: 4", "sedes: 4", "correlation.seed_sweep: unknown parameter"),
+        ("params.yaml", "patience", "patiense", "theory.trap: unknown parameter 'patiense'"),
         ("params.yaml", "profile: smoke", "profile: smok", "Did you mean 'smoke'?"),
         ("params.yaml", "seeds: 4", "seeds: [4", "is not valid YAML"),
         ("params.yaml", "seeds: 4", "rho: 4", "duplicate key"),

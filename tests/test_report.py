@@ -1,6 +1,7 @@
 """What notebooks show and save."""
 
 import html
+import re
 
 import nbformat
 import pandas as pd
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 
 from nhtlib import NhtError
 from nhtlib.analysis import Finding
-from nhtlib.report import Section, _markdown
+from nhtlib.report import Section, _tables
 from nhtlib.report._normalise import normalise
 
 
@@ -19,7 +20,7 @@ from nhtlib.report._normalise import normalise
 @example("<b>x</b> $x$ *y* [a](b) &amp; a|b")
 @example(":a:")
 def test_text_in_a_table_stays_text(text):
-    table = _markdown.table(pd.DataFrame({"name": [text], "other": ["x"]}))
+    table = _tables.markdown(pd.DataFrame({"name": [text], "other": ["x"]}))
     page = pypandoc.convert_text(table, "html5", "gfm", ["--wrap=none"], verify_format=False)
     cell = page.split("<td>")[1].split("</td>")[0]
     assert "<" not in cell
@@ -30,6 +31,14 @@ def test_a_formula_in_a_csv_stays_text_and_a_negative_number_stays_a_number(proj
     Section("summary").table(pd.DataFrame({"a": ["=1+1", "-A1", "-1.5", "@x"]}), "t", "")
     saved = (project.root / "scratch/13_summary/t.csv").read_text()
     assert saved.split() == ["a", "'=1+1", "'-A1", "-1.5", "'@x"]
+
+
+@given(st.text("ab1 <>&#*_~^|$%{}[]\\", min_size=1, max_size=12))
+def test_text_in_latex_stays_text(text):
+    table = _tables.latex(pd.DataFrame({"name": ["x", text], "other": ["x", "y"]}), "A caption")
+    page = pypandoc.convert_text(table, "html5", "latex", ["--wrap=none"], verify_format=False)
+    cell = re.sub("<[^>]*>", "", page.split("<td")[3].partition(">")[2].split("</td>")[0])
+    assert html.unescape(cell) == " ".join(text.split())
 
 
 @pytest.mark.usefixtures("project")

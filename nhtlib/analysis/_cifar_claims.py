@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from nhtlib.analysis._events import SMALLEST_RISE
-from nhtlib.analysis._findings import Finding, if_seeds_agree, in_order, listed, span
-from nhtlib.analysis._fits import fit_exponent
+from nhtlib.analysis._findings import Finding, finished_at, if_seeds_agree, in_order, listed, span
+from nhtlib.analysis._fits import fit_exponent, spearman
 from nhtlib.analysis._shape import SHAPES
 
 _WEAK, _MIDDLE, _STRONG = (0.001, 0.01), (0.05, 0.3), (0.5, 1.0)
@@ -30,22 +30,22 @@ def judge_weight_decay(
 
     `contrast` holds runs at rho = 0.5 and 1, and `parameters` is the paper-size model's count.
     """
-    runs = _finished(runs, "rho", _RHO)
+    runs = finished_at(runs, rho=_RHO)
     return [
         Finding("cifar.parameters", parameters == 287_850, f"{parameters:,}"),
         if_seeds_agree(lambda r: in_order("cifar.three_regimes", r, "norm_shape", SHAPES), runs),
         if_seeds_agree(_decay_monotone, runs),
         if_seeds_agree(_best_decay, runs),
         _delay_law_fails(runs),
-        _norm_gap(runs, _finished(contrast, "weight_decay", _LAMBDA)),
+        _norm_gap(runs, finished_at(contrast, weight_decay=_LAMBDA)),
         *(_in_range(claim, runs) for claim in _RANGES),
     ]
 
 
 def judge_correlation(runs: pd.DataFrame, seeds: pd.DataFrame) -> list[Finding]:
     """Judge a rho sweep at lambda = 0.1, and the `seeds` of its run at rho = 0.95."""
-    runs = _finished(runs, "weight_decay", _LAMBDA)
-    seeds = _finished(_finished(seeds, "weight_decay", _LAMBDA), "rho", _RHO)
+    runs = finished_at(runs, weight_decay=_LAMBDA)
+    seeds = finished_at(seeds, weight_decay=_LAMBDA, rho=_RHO)
     return [
         if_seeds_agree(_rho_monotone, runs),
         if_seeds_agree(_perfect_shortcut, runs),
@@ -54,10 +54,6 @@ def judge_correlation(runs: pd.DataFrame, seeds: pd.DataFrame) -> list[Finding]:
         _seed_shape(seeds),
         _seed_spread(seeds),
     ]
-
-
-def _finished(runs: pd.DataFrame, column: str, value: float) -> pd.DataFrame:
-    return runs[(runs["status"] == "finished") & (runs[column] == value)]
 
 
 def _means(runs: pd.DataFrame, column: str, band: tuple[float, float]) -> pd.Series:
@@ -76,9 +72,9 @@ def _decay_monotone(runs: pd.DataFrame) -> Finding:
     means = _means(runs, "decay_percent", (0, np.inf))
     if len(means) < 7:
         return Finding("cifar.decay_monotone", None, f"needs 7 values of λ at ρ = {_RHO}")
-    spearman = np.corrcoef(range(len(means)), means.rank())[0, 1] if means.nunique() > 1 else 0.0
-    ours = f"Spearman {spearman:.2f}; decay of {listed(means, '.1f')}% as λ rises"
-    return Finding("cifar.decay_monotone", spearman >= 0.9, ours)
+    rank = spearman(means.index, means)
+    ours = f"Spearman {rank:.2f}; decay of {listed(means, '.1f')}% as λ rises"
+    return Finding("cifar.decay_monotone", rank >= 0.9, ours)
 
 
 def _best_decay(runs: pd.DataFrame) -> Finding:
@@ -95,10 +91,7 @@ def _delay_law_fails(runs: pd.DataFrame) -> Finding:
     if moving < 4:
         return Finding("cifar.delay_law_fails", None, f"{moving} values of λ transition; needs 4")
     power = fit_exponent(fitted["weight_decay"], fitted["delay_bound"], fitted["delay"].isna())
-    ours = (
-        f"exponent {power.value:.2f} (95% interval {power.low:.2f} to {power.high:.2f}) over "
-        f"{len(fitted)} runs, {fitted['delay'].isna().sum()} of them censored"
-    )
+    ours = f"{power} over {len(fitted)} runs, {fitted['delay'].isna().sum()} of them censored"
     return Finding("cifar.delay_law_fails", not power.low <= -1 <= power.high, ours)
 
 

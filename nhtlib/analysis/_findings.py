@@ -31,6 +31,12 @@ def verdict(finding: Finding, kind: str, paper_scale: bool, stand_in: bool) -> s
     return {True: "reproduced", False: "not reproduced", None: "inconclusive"}[finding.holds]
 
 
+def finished_at(runs: pd.DataFrame, **settings: float) -> pd.DataFrame:
+    """The runs that have these settings and did not diverge."""
+    wanted = pd.Series({"status": "finished", **settings})
+    return runs[(runs[wanted.index] == wanted).all(axis=1)]
+
+
 def if_seeds_agree(rule: Callable[[pd.DataFrame], Finding], runs: pd.DataFrame) -> Finding:
     """The rule on all runs; inconclusive if a seed on its own gives the other answer."""
     finding = rule(runs)

@@ -24,6 +24,17 @@ class Exponent(NamedTuple):
     low: float
     high: float
 
+    def __str__(self) -> str:
+        return f"exponent {self.value:.2f} (95% interval {self.low:.2f} to {self.high:.2f})"
+
+
+def spearman(x: ArrayLike, y: ArrayLike) -> float:
+    """The rank correlation; 0 if either side is constant."""
+    x, y = np.asarray(x, float), np.asarray(y, float)
+    if len(x) < 3 or np.isnan([x, y]).any():
+        return math.nan
+    return round(float(stats.spearmanr(x, y).statistic), 12) if np.ptp(x) and np.ptp(y) else 0.0
+
 
 def fit_line(x: ArrayLike, y: ArrayLike) -> Line:
     x, y = np.asarray(x, float), np.asarray(y, float)

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from nhtlib.analysis._findings import Finding, if_seeds_agree, in_order, listed, span
+from nhtlib.analysis._findings import Finding, finished_at, if_seeds_agree, in_order, listed, span
 from nhtlib.analysis._fits import fit_exponent, fit_line
 
 _R2 = 0.97
@@ -10,7 +10,7 @@ _R2 = 0.97
 
 def judge_modular(runs: pd.DataFrame) -> list[Finding]:
     """Judge a lambda sweep, given as `summarise` returns it. Diverged runs take no part."""
-    runs = runs[runs["status"] == "finished"]
+    runs = finished_at(runs)
     return [
         _grokking(runs),
         _norm_gap(runs),
@@ -66,7 +66,7 @@ def _delay_vs_decay(runs: pd.DataFrame) -> Finding:
     ours = (
         f"R² {r2:.3f} over {len(middle)} runs with λ from 0.1 to 1. Over all {len(fitted)} runs "
         f"that fit, {fitted['delay'].isna().sum()} of them censored: R² {overall:.2f} at their "
-        f"bounds, and exponent {power.value:.2f} (95% interval {power.low:.2f} to {power.high:.2f})"
+        f"bounds, and {power}"
     )
     return Finding("modular.delay_vs_decay", r2 > _R2, ours)
 

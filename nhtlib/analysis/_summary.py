@@ -1,4 +1,4 @@
-"""From curves to one row per run, and from runs to one row per setting."""
+"""From curves to one row per run."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from nhtlib.analysis._events import ACCURACY, first_reaching, midpoint_transition, regime
-from nhtlib.analysis._fits import fit_contraction
-from nhtlib.analysis._shape import decay_percent, norm_shape
+from nhtlib.analysis._fits import fit_contraction, spearman
+from nhtlib.analysis._shape import decay_percent, norm_shape, turning_step
 
 _CHANCE = 0.1  # a border that is right this often says nothing of the class
 _NUMBERS = (
@@ -17,6 +17,8 @@ _NUMBERS = (
     *("v_init", "v_fit", "v_transition", "v_peak", "v_final", "decay_percent"),
     *("contraction_rate", "contraction_multiple", "contraction_r2"),
     *("accuracy_rise", "frequencies_fit", "frequencies_final"),
+    *("t_turn", "separation", "sharpness"),
+    *("head_t_peak", "conv1_t_peak", "head_decay_percent", "conv1_decay_percent"),
 )
 
 
@@ -34,34 +36,6 @@ def summarise(runs: pd.DataFrame, curves: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([runs, pd.DataFrame(rows, index=runs.index)], axis=1)
 
 
-def over_seeds(runs: pd.DataFrame, by: Sequence[str], formats: dict[str, str]) -> pd.DataFrame:
-    """A table of text, one row per setting: the mean ± standard deviation of each column.
-
-    `formats` maps a column to a format such as ".1%", or to "" for words, which are counted.
-    Where some seeds lack a value, the cell says how many have one.
-    """
-
-    def cell(values: pd.Series, form: str) -> str:
-        if not form:
-            counts = sorted(values.value_counts().items())
-            return ", ".join(f"{word} ({n})" if len(counts) > 1 else word for word, n in counts)
-        known = values.dropna()
-        if known.empty:
-            return "none"
-        spread = f" ± {known.std():{form}}".removesuffix("%") if len(known) > 1 else ""
-        share = f" ({len(known)} of {len(values)})" if len(known) < len(values) else ""
-        return f"{known.mean():{form}}{spread}{share}"
-
-    by = list(dict.fromkeys(by))
-    rows = [
-        dict(zip(by, setting, strict=True))
-        | {"seeds": len(group)}
-        | {name: cell(group[name], form) for name, form in formats.items()}
-        for setting, group in runs.groupby(by)
-    ]
-    return pd.DataFrame(rows)
-
-
 def frequencies_needed(power: Sequence[float], share: float = 0.9) -> int:
     """How many of the strongest frequencies hold `share` of the power."""
     running = np.cumsum(np.sort(power)[::-1])
@@ -75,9 +49,9 @@ def _one(run: pd.Series, curve: pd.DataFrame) -> dict[str, Any]:
         t_fit = first_reaching(steps, curve["train_acc"], ACCURACY)
         t_transition = first_reaching(steps, curve[accuracy], ACCURACY)
     else:
-        accuracy = "clean_acc"
+        accuracy = "clean_acc" if run["task"] == "cifar" else "test_worst_acc"
         t_fit = first_reaching(steps, curve["train_acc"], ACCURACY * curve["train_spurious_acc"])
-        informative = run["rho"] != _CHANCE and run["border"] > 0
+        informative = run["task"] != "cifar" or (run["rho"] != _CHANCE and run["border"] > 0)
         t_transition = (
             midpoint_transition(steps, curve[accuracy], t_fit) if informative else math.nan
         )
@@ -100,16 +74,26 @@ def _one(run: pd.Series, curve: pd.DataFrame) -> dict[str, Any]:
         "v_final": norm.iloc[-1],
         "decay_percent": decay_percent(trained),
         "norm_shape": norm_shape(trained),
+        "t_turn": turning_step(trained.index, trained),
     }
+    for layer in ("head", "conv1"):
+        if f"sq_norm/{layer}" in at and at[f"sq_norm/{layer}"].notna().all():
+            own = at.loc[trained.index, f"sq_norm/{layer}"]
+            found |= {f"{layer}_t_peak": own.idxmax(), f"{layer}_decay_percent": decay_percent(own)}
+    if run["task"] == "modular":
+        low, high = (first_reaching(steps, curve[accuracy], level) for level in (0.1, 0.9))
+        found["sharpness"] = 1 - (high - low) / t_transition
     if math.isnan(t_fit):
         return found
 
     fitted = curve[steps >= t_fit]
+    waiting = fitted[~(fitted["step"] > t_transition)]
     rate, r2 = fit_contraction(fitted["summed_lr"], fitted["sq_norm"])
     found |= {
         "contraction_rate": rate * curve["summed_lr"].iloc[-1] / steps.iloc[-1],  # per step
         "contraction_multiple": rate / run["weight_decay"] if run["weight_decay"] else math.nan,
         "contraction_r2": r2,
+        "separation": spearman(waiting["sq_norm"], 1 - waiting[accuracy]),
         "accuracy_rise": fitted[accuracy].iloc[-1] - fitted[accuracy].iloc[0],
     }
     power = fitted.filter(like="fourier_power/").dropna(axis=1)

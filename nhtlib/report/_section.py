@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import re
 import textwrap
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,7 +15,7 @@ from matplotlib.figure import Figure
 from nhtlib._errors import NhtError, unknown
 from nhtlib._project import Project
 from nhtlib.analysis._findings import Finding, verdict
-from nhtlib.report import _ledger, _markdown
+from nhtlib.report import _ledger, _tables
 from nhtlib.report._style import label, use_style
 
 if TYPE_CHECKING:
@@ -51,28 +50,33 @@ class Section:
         """Show Markdown. A sentence that states a result is built here from the computed value."""
         display(Markdown(text))
 
-    def figure(self, figure: Figure, name: str, caption: str, results: "Results") -> None:
-        """Stamp the figure with its scale and data edition, show it, and save it as PNG and PDF."""
-        figure.supxlabel(label(textwrap.fill(results.scale, 140)), fontsize=7.5, color="0.35")
+    def figure(self, figure: Figure, name: str, caption: str, *results: "Results | str") -> None:
+        """Stamp the figure with its scale and data edition, show it, and save it as PNG and PDF.
+
+        Here and below, a simulation has no `results`, and gives its scale as text.
+        """
+        stamp = label(textwrap.fill(_scale(results), 140))
+        figure.supxlabel(stamp, fontsize=7.5, color="0.35")
         figure.savefig(self._file(f"{name}.png"), metadata={"Software": None})
         figure.savefig(self._file(f"{name}.pdf"), metadata={"CreationDate": None})
         display(Image(self._file(f"{name}.png").read_bytes()))
         self.say(f"**Figure.** {caption}")
 
     def table(
-        self, frame: pd.DataFrame, name: str, caption: str, results: "Results | None" = None
+        self, frame: pd.DataFrame, name: str, caption: str, *results: "Results | str"
     ) -> None:
-        """Show a table, under a caption that names the scale of `results`, and save it as CSV."""
-        _write_csv(frame, self._file(f"{name}.csv"))
-        scale = f" ({_markdown.escape(results.scale)})" if results else ""
-        self.say(f"**Table.** {caption}{scale}\n\n{_markdown.table(frame)}")
+        """Show a table, under a caption that names its scale, and save it as CSV and LaTeX."""
+        caption += f" ({_scale(results)})" if results else ""
+        _write(_tables.csv(frame), self._file(f"{name}.csv"))
+        _write(_tables.latex(frame, caption), self._file(f"{name}.tex"))
+        self.say(f"**Table.** {_tables.escape(caption)}\n\n{_tables.markdown(frame)}")
 
-    def verdicts(self, findings: Iterable[Finding], *results: "Results") -> None:
+    def verdicts(self, findings: Iterable[Finding], *results: "Results | str") -> None:
         """Enter findings in the ledger, at the scale of their `results`, and show them."""
-        claims = _ledger.claims(self._project)
-        scale = " and ".join(dict.fromkeys(result.scale for result in results))
-        paper_scale = all(result.paper_scale for result in results)
-        stand_in = any(result.stand_in for result in results)
+        claims, scale = _ledger.claims(self._project), _scale(results)
+        trained = [result for result in results if not isinstance(result, str)]
+        paper_scale = all(result.paper_scale for result in trained)
+        stand_in = any(result.stand_in for result in trained)
         rows = []
         for finding in findings:
             if finding.claim not in claims.index:
@@ -87,7 +91,7 @@ class Section:
             rows.append([claim["claim"], claim["paper"], finding.ours, word])
         self._save_findings()
         frame = pd.DataFrame(rows, columns=["claim", "paper", "ours", "verdict"])
-        self.say(f"**Verdicts** ({_markdown.escape(scale)})\n\n{_markdown.table(frame)}")
+        self.say(f"**Verdicts** ({_tables.escape(scale)})\n\n{_tables.markdown(frame)}")
 
     def metrics(self, **numbers: float) -> None:
         """Record headline numbers for `dvc metrics show`, to four digits."""
@@ -100,8 +104,7 @@ class Section:
     def ledger(self) -> pd.DataFrame:
         """Join the other sections' verdicts, and save `claims.csv` and `metrics.json`."""
         ledger, metrics = _ledger.gather(self._project, self._name)
-        self._top.mkdir(exist_ok=True)
-        _write_csv(ledger, self._top / "claims.csv")
+        _write(_tables.csv(ledger), self._top / "claims.csv")
         _write_json(metrics, self._top / "metrics.json")
         return ledger
 
@@ -113,15 +116,14 @@ class Section:
         _write_json(self._findings, _ledger.findings_file(self._top, self._notebook))
 
 
-def _write_csv(frame: pd.DataFrame, path: Path) -> None:
-    def inert(value: object) -> object:
-        """A spreadsheet would run text that starts like a formula, unless it is a plain number."""
-        formula = isinstance(value, str) and re.match(r"[=+@]|-(?![\d.,% ±]*$)", value.lstrip())
-        return f"'{value}" if formula else value
-
-    frame.map(inert).to_csv(path, index=False, lineterminator="\n", float_format="%.6g")
+def _scale(results: Iterable["Results | str"]) -> str:
+    return " and ".join(dict.fromkeys(r if isinstance(r, str) else r.scale for r in results))
 
 
 def _write_json(content: dict[str, Any], path: Path) -> None:
+    _write(json.dumps(content, indent=1, ensure_ascii=False) + "\n", path)
+
+
+def _write(text: str, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(content, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+    path.write_text(text, encoding="utf-8")

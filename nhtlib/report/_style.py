@@ -8,7 +8,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import LogLocator, NullLocator
 
 # Okabe and Ito's blue and vermilion, which stay apart under colour blindness.
 OURS, PAPER = "#0072b2", "#d55e00"
@@ -63,8 +63,11 @@ def draw_seeds(axes: Axes, runs: pd.DataFrame, x: str, y: str, **line: Any) -> N
     axes.plot(means.index, means, **line)
     axes.scatter(runs[x], runs[y], s=14, color=line["color"], alpha=0.6, linewidths=0, zorder=3)
     if axes.get_xscale() == "log":
-        ticks = sorted(set(10.0 ** np.round(np.log10(means.index[means.index > 0]))))
-        axes.set_xticks(ticks, map(label, ticks))
+        # Powers of ten, unless the values are too close together for those.
+        low, high = axes.get_xlim()
+        within = [1] if high > 50 * low else [1, 2, 5] if high > 4 * low else [1, 1.2, 2, 4, 6, 8]
+        axes.xaxis.set_major_locator(LogLocator(subs=within))
+        axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_locator(NullLocator())
 
 

@@ -4,7 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from nhtlib._config import mapping, parse_yaml, read_params, read_profile, section_parameters
+from nhtlib._config import (
+    is_sweep,
+    mapping,
+    parse_yaml,
+    read_params,
+    read_profile,
+    section_parameters,
+)
 from nhtlib._errors import NhtError, unknown
 from nhtlib._project import Project
 from nhtlib._settings import validate
@@ -49,7 +56,7 @@ def section_runs(
     for section in [section_name(project, name) for name in sections] or project.notebooks():
         specs = []
         for name, value in section_parameters(project, section, params).items():
-            if name == "sweep" or name.endswith("_sweep"):
+            if is_sweep(name):
                 with _at(f"{section}.{name}"):
                     specs += grid(value, scale)
         runs[section] = locate(project, specs)

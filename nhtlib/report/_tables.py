@@ -1,0 +1,85 @@
+"""Tables as Markdown, LaTeX and CSV. In each, a cell's text stays text."""
+
+import re
+
+import pandas as pd
+
+# Column names as a reader should see them. CSV files keep the names on the left.
+HEADINGS = {
+    "weight_decay": "λ",
+    "rho": "ρ",
+    "t_fit": "fit step",
+    "t_transition": "transition step",
+    "t_peak": "peak step",
+    "v_fit": "V at fit",
+    "v_transition": "V at transition",
+    "v_peak": "peak V",
+    "v_final": "final V",
+    "decay_percent": "decay (%)",
+    "contraction_multiple": "rate ÷ lr·λ",
+    "contraction_r2": "R²",
+    "clean_acc": "clean accuracy",
+    "conflict_acc": "wrong-border accuracy",
+    "colored_acc": "right-border accuracy",
+    "shortcut_acc": "reliance",
+    "test_acc": "mean",
+    "test_weighted_acc": "train-weighted mean",
+    "test_worst_acc": "worst group",
+    "head_t_peak": "head: peak step",
+    "conv1_t_peak": "conv1: peak step",
+    "head_decay_percent": "head: decay (%)",
+    "conv1_decay_percent": "conv1: decay (%)",
+}
+_LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"},
+    **{"λ": r"$\lambda$", "ρ": r"$\rho$", "α": r"$\alpha$", "θ": r"$\theta$", "²": "$^2$"},
+    **{"±": r"$\pm$", "≤": r"$\le$", "≥": r"$\ge$", "·": r"$\cdot$", "÷": r"$\div$", "−": "$-$"},
+    "×": r"$\times$",
+}
+_LONG = 30  # a column with more characters than this wraps
+
+
+def markdown(frame: pd.DataFrame) -> str:
+    """The form that JupyterLab, GitHub and pandoc all render."""
+    headings, *body = ([escape(cell) for cell in row] for row in _cells(frame))
+    return "\n".join(f"| {' | '.join(row)} |" for row in [headings, ["---"] * len(headings), *body])
+
+
+def escape(text: str) -> str:
+    """Text that Markdown will show as it is."""
+    text = text.replace("&", "&amp;").replace("<", "&lt;")
+    return re.sub(r"([\\`*_\[\]|$~]|:(?=[\w+-]+:))", r"\\\1", text)
+
+
+def latex(frame: pd.DataFrame, caption: str) -> str:
+    """A floating table for pdfLaTeX. It needs the booktabs package."""
+    rows, special = _cells(frame), str.maketrans(_LATEX)
+    long = [max(map(len, column)) > _LONG for column in zip(*rows, strict=True)]
+    share = max(0.4, 0.9 - 0.12 * long.count(False)) / max(1, long.count(True))
+    columns = "".join(rf"p{{{share:.2f}\linewidth}}" if wraps else "l" for wraps in long)
+    headings, *body = (" & ".join(c.translate(special) for c in row) + r" \\" for row in rows)
+    lines = [
+        *(r"\begin{table}", r"\centering\small", rf"\caption{{{caption.translate(special)}}}"),
+        *(rf"\begin{{tabular}}{{{columns}}}", r"\toprule", headings, r"\midrule", *body),
+        *(r"\bottomrule", r"\end{tabular}", r"\end{table}", ""),
+    ]
+    return "\n".join(lines)
+
+
+def csv(frame: pd.DataFrame) -> str:
+    def inert(value: object) -> object:
+        """A spreadsheet would run text that starts like a formula, unless it is a plain number."""
+        formula = isinstance(value, str) and re.match(r"[=+@]|-(?![\d.,% ±]*$)", value.lstrip())
+        return f"'{value}" if formula else value
+
+    return str(frame.map(inert).to_csv(index=False, lineterminator="\n", float_format="%.6g"))
+
+
+def _cells(frame: pd.DataFrame) -> list[list[str]]:
+    """The headings and then the rows, as text of one line."""
+    headings = [HEADINGS.get(name, str(name).replace("_", " ")) for name in frame.columns]
+    return [
+        [f"{cell:g}" if isinstance(cell, float) else " ".join(str(cell).split()) for cell in row]
+        for row in [headings, *frame.astype(object).fillna("").itertuples(index=False)]
+    ]
