@@ -8,11 +8,16 @@ import pytest
 
 from nhtlib.analysis import (
     Finding,
+    held_out_delays,
+    judge_architectures,
     judge_correlation,
+    judge_emergence,
+    judge_layers,
     judge_modular,
+    judge_phase,
+    judge_scaling,
+    judge_waterbirds,
     judge_weight_decay,
-    over_seeds,
-    summarise,
 )
 from nhtlib.analysis._findings import verdict
 
@@ -52,7 +57,77 @@ RHO = runs(
     shortcut_acc=[0.4, 0.7, 0.7, 1],
     **{"weight_decay": 0.1, "norm_shape": "peak-then-decay", "decay_percent": 9, "v_final": 1},
 )
+SCALING = runs(
+    2,
+    p=[50, 100, 200, 100, 100],
+    lr=[1e-3, 1e-3, 1e-3, 5e-4, 2e-3],
+    **{"weight_decay": 1, "width": 128, "t_fit": 900, "v_transition": 1000},
+).eval("""
+    run = index
+    v_fit = 40 * p * 1.01 ** seed
+    delay = log(v_fit / v_transition) / lr
+    delay_bound = delay
+""")
+WIDTHS = runs(
+    2,
+    width=[16, 32, 64, 128] * 2,
+    weight_decay=[0.1] * 4 + [1] * 4,
+    t_transition=[NAN] + [900] * 7,
+    v_fit=[9, 8, 7, 6] * 2,
+    separation=np.linspace(0.3, 1, 8),
+    sharpness=np.linspace(0.1, 0.8, 8),
+    **{"t_turn": 100, "v_transition": [NAN] + [2] * 7, "v_init": 1, "v_peak": 9},
+)
+LAYERS = runs(
+    4,
+    **{"run": ["a"], "weight_decay": 0.1, "rho": 0.95, "head_t_peak": 60, "conv1_t_peak": 80},
+    **{"head_decay_percent": 45, "conv1_decay_percent": 31, "slope": -1},
+)
+# Our best cell has half the paper's margin over chance, so the bands are halved too.
+PLANE = runs(
+    1,
+    weight_decay=[0.001, 0.01, 0.05, 0.1, 0.3, 0.5, 1] * 4,
+    rho=np.repeat([0.5, 0.8, 0.95, 1], 7),
+    clean_acc=np.repeat([0.441, 0.38, 0.25, 0.1], 7),
+)
+ARCH = runs(
+    1,
+    model=["simple_cnn", "resnet18_groupnorm", *["resnet18"] * 3, *["resnet18_batchnorm"] * 3],
+    weight_decay=[0.1, 0.1, *[0.01, 0.1, 1] * 2],
+    clean_acc=[0.616, 0.505, 0.6, 0.698, 0.495, 0.739, 0.781, 0.747],
+    decay_percent=[20, 67, 4, 60, 90, 4, 66, 97],
+    v_peak=[2222, *[43690] * 7],
+    **{"rho": 0.95, "norm_shape": "peak-then-decay", "t_peak": 550, "steps": 2000},
+)
+COUNTS = dict.fromkeys(ARCH["model"], 11_173_962) | {"resnet18": 11_164_362}
+BIRDS = runs(
+    1,
+    weight_decay=[0.0001, 0.001, 0.01, 0.1, 0.3, 1],
+    v_final=[937, 930, 900, 800, 600, 276],
+    decay_percent=[0, 0, 0, 0, 6.7, 56.3],
+    test_worst_acc=[0.072, 0.08, 0.093, 0.082, 0.08, 0.08],
+)
+
+
+def layer_curves(frame):
+    step = np.arange(11)
+    head = 20 + frame["slope"].iloc[0] * abs(step - 3)
+    return pd.DataFrame({"run": "a", "step": step, "sq_norm/head": head, "sq_norm/conv1": 2})
+
+
+def scaling(frame):
+    frame = frame.assign(t_fit=frame["t_fit"].where(frame["status"] == "finished"))
+    frame = frame.assign(delay_bound=frame["delay"].where(frame["t_fit"].notna()))
+    return judge_scaling(frame, frame[frame["p"] == 100], frame[frame["lr"] == 1e-3])
+
+
 JUDGES = {
+    "scaling": (SCALING, scaling),
+    "widths": (WIDTHS, judge_emergence),
+    "layers": (LAYERS, lambda frame: judge_layers(frame, layer_curves(frame))),
+    "plane": (PLANE, lambda frame: judge_phase(frame, paper_scale=False)),
+    "arch": (ARCH, lambda frame: judge_architectures(frame, COUNTS)),
+    "birds": (BIRDS, judge_waterbirds),
     "modular": (MODULAR, judge_modular),
     "decay": (DECAY, lambda frame: judge_weight_decay(frame, RHO, 287_850)),
     "rho": (RHO, lambda frame: judge_correlation(frame, frame)),
@@ -64,7 +139,7 @@ def judge(sweep, where=None, **values):
     frame = frame.astype({name: float for name, v in values.items() if not isinstance(v, str)})
     for name, value in values.items():
         frame.loc[frame.eval(where), name] = value
-    return {finding.claim: finding.holds for finding in rules(frame)}
+    return {finding.claim.partition(".")[2]: finding.holds for finding in rules(frame)}
 
 
 @pytest.mark.parametrize("sweep", JUDGES)
@@ -106,11 +181,41 @@ def test_runs_that_behave_as_the_paper_says_pass(sweep):
         ("rho", "seed == 3", {"norm_shape": "growing"}, "seed_shape", False),
         ("rho", "seed == 3", {"status": "diverged"}, "seed_shape", None),
         ("rho", "seed == 3", {"clean_acc": 0.7}, "seed_spread", False),
+        ("scaling", "p == 100", {"delay": 1400}, "delay_vs_lr", False),
+        ("scaling", "p == 100", {"delay": NAN}, "delay_vs_lr", None),
+        ("scaling", "lr == 1e-3", {"delay": 1390}, "delay_vs_log_ratio", False),
+        ("scaling", "lr == 1e-3", {"v_fit": 4000}, "memorising_norm", False),
+        ("widths", "width == 128", {"v_fit": 10}, "gap_shrinks", False),
+        ("widths", "width == 128", {"v_transition": NAN}, "gap_shrinks", None),
+        ("widths", "width == 16", {"t_transition": 900}, "threshold_shifts", False),
+        ("widths", "width == 128", {"t_turn": NAN}, "peak_precedes", False),
+        ("widths", "width == 128", {"sharpness": 0}, "sharpness", False),
+        ("layers", "seed == 0", {"head_t_peak": 80}, "head_first", True),
+        ("layers", "seed <= 1", {"head_t_peak": 80}, "head_first", False),
+        ("layers", "seed <= 1", {"head_decay_percent": 30}, "head_more", False),
+        ("layers", "seed >= 0", {"slope": 1}, "ratio_falls", False),
+        ("layers", "seed >= 0", {"conv1_decay_percent": 20}, "decay_values", False),
+        ("plane", "rho == 1", {"clean_acc": 0.13}, "regions", False),
+        ("plane", "rho == 0.8", {"clean_acc": 0.3}, "regions", False),
+        ("plane", "rho == 0.95", {"clean_acc": 0.3}, "regions", False),
+        ("arch", "model == 'simple_cnn'", {"norm_shape": "growing"}, "peak_then_decay", False),
+        ("arch", "clean_acc == 0.495", {"clean_acc": 0.75}, "batchnorm_helps", False),
+        ("arch", "clean_acc == 0.505", {"clean_acc": 0.62}, "groupnorm_anomaly", False),
+        ("arch", "clean_acc == 0.505", {"decay_percent": 50}, "groupnorm_anomaly", False),
+        ("arch", "clean_acc == 0.739", {"clean_acc": 0.79}, "inverted_u", False),
+        ("arch", "clean_acc == 0.616", {"clean_acc": 0.56}, "accuracy", False),
+        ("arch", "clean_acc == 0.747", {"decay_percent": 86}, "batchnorm_decay", False),
+        ("arch", "model == 'simple_cnn'", {"v_peak": 1400}, "peak", False),
+        ("arch", "model != 'simple_cnn'", {"t_peak": 800}, "peak", False),
+        ("birds", "weight_decay == 1", {"v_final": 1000}, "norm_order", False),
+        ("birds", "weight_decay == 0.1", {"decay_percent": 5}, "decay_onset", False),
+        ("birds", "weight_decay == 0.3", {"decay_percent": 4}, "decay_onset", False),
+        ("birds", "weight_decay == 0.1", {"test_worst_acc": 0.13}, "no_group_gain", False),
+        ("birds", "weight_decay == 0.1", {"test_worst_acc": 0.02}, "worst_group", False),
     ],
 )
 def test_a_rule_notices_its_own_failure(sweep, where, values, claim, holds):
-    area = "modular" if sweep == "modular" else "cifar"
-    assert judge(sweep, where, **values)[f"{area}.{claim}"] is holds
+    assert judge(sweep, where, **values)[claim] is holds
 
 
 def test_a_delay_that_follows_the_law_or_a_wrong_count_contradicts_the_paper():
@@ -120,10 +225,18 @@ def test_a_delay_that_follows_the_law_or_a_wrong_count_contradicts_the_paper():
     assert failed == {"cifar.delay_law_fails", "cifar.parameters"}
 
 
+def test_a_forecast_never_sees_its_own_settings_outcome():
+    changed = SCALING.copy()
+    changed.loc[SCALING["p"] == 200, ["delay", "v_transition"]] = 1e6
+    before, after = (held_out_delays(f).query("p == 200") for f in (SCALING, changed))
+    np.testing.assert_allclose(before["with_ratio"], before["delay"])
+    np.testing.assert_array_equal(*(f[["plain", "with_ratio"]] for f in (before, after)))
+
+
 @pytest.mark.parametrize("sweep", JUDGES)
 def test_runs_that_all_diverged_settle_nothing(sweep):
     found = judge(sweep, "seed >= 0", status="diverged")
-    assert {holds for claim, holds in found.items() if claim != "cifar.parameters"} == {None}
+    assert {holds for claim, holds in found.items() if claim != "parameters"} == {None}
 
 
 @pytest.mark.parametrize(
@@ -140,24 +253,3 @@ def test_runs_that_all_diverged_settle_nothing(sweep):
 )
 def test_a_verdict_respects_the_scale(holds, kind, paper_scale, stand_in, word):
     assert verdict(Finding("claim", holds, ""), kind, paper_scale, stand_in) == word
-
-
-@pytest.mark.parametrize(("rho", "transition"), [(0.8, 600), (0.1, NAN)])
-def test_an_image_run_is_summarised_on_the_summed_rate(rho, transition):
-    step = np.arange(0, 1001, 100)
-    summed = np.sin(step / 1000)
-    curves = pd.DataFrame(
-        {"run": "a", "step": step, "summed_lr": summed, "sq_norm": 90 * np.exp(-3 * summed) + 10}
-        | {"train_acc": np.where(step >= 200, 0.795, 0.79), "train_spurious_acc": 0.8}
-        | {"clean_acc": np.where(step >= 600, 0.5, 0.2)}
-    )
-    spec = runs(1, run=["a"], task="cifar", rho=rho, border=4, weight_decay=1.5)
-    found = summarise(spec, curves).iloc[0]
-    expected = {"t_fit": 200, "t_transition": transition, "t_peak": 100, "contraction_multiple": 2}
-    assert dict(found[list(expected)]) == pytest.approx(expected, nan_ok=True)
-
-
-def test_a_table_shows_the_spread_and_how_many_seeds_have_a_value():
-    frame = pd.DataFrame({"x": 1, "a": [0.1, 0.3, NAN], "b": NAN, "c": ["u", "v", "u"]})
-    (row,) = over_seeds(frame, ["x"], {"a": ".0%", "b": ".0f", "c": ""}).to_dict("records")
-    assert row == {"x": 1, "seeds": 3, "a": "20% ± 14 (2 of 3)", "b": "none", "c": "u (2), v (1)"}

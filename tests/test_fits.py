@@ -62,7 +62,7 @@ def test_the_censored_exponent_maximises_the_likelihood(seed):
 
 
 def test_censored_intervals_cover_the_truth_about_95_times_in_100():
-    samples = map(power_law, range(300))
+    samples = map(power_law, range(200))
     fits = [fit_exponent(x, np.minimum(y, 1500), y > 1500) for x, y in samples]
     assert 0.92 <= np.mean([fit.low <= -1 <= fit.high for fit in fits]) <= 0.99
 

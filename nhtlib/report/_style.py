@@ -10,15 +10,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
-# Okabe and Ito's blue and vermilion, which stay apart under colour blindness.
+# Okabe and Ito's colours, which stay apart under colour blindness. Vermilion is the paper's alone.
 OURS, PAPER = "#0072b2", "#d55e00"
+_PALETTE = [OURS, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
 WIDTH = 9.0  # inches
 
 
 def use_style() -> None:
     """Start from Matplotlib's defaults, so that a user's own settings cannot change the bytes."""
     mpl.rcdefaults()
-    sns.set_theme(context="paper", style="ticks", palette="colorblind", font="DejaVu Sans")
+    sns.set_theme(context="paper", style="ticks", palette=_PALETTE, font="DejaVu Sans")
     mpl.rcParams.update(
         {
             "axes.spines.right": False,
@@ -34,7 +35,10 @@ def use_style() -> None:
 def panels(columns: int, rows: int = 1) -> tuple[Figure, list[Axes]]:
     """A page-wide figure and its axes, row by row. Show it with `Section.figure`."""
     figure = Figure(figsize=(WIDTH, 0.4 + 2.9 * rows), layout="constrained")
-    return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
+    every = list(figure.subplots(rows, columns, squeeze=False).flat)
+    for axes in every:
+        axes.locator_params(axis="x", nbins=max(2, 12 // columns))  # steps have long labels
+    return figure, every
 
 
 def draw_curves(
