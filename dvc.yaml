@@ -10,41 +10,32 @@ stages:
       - params.yaml:
     outs: [build/notebooks]
 
-  theory:
-    desc: Simulations; nothing is trained, so no profile applies
-    cmd: python -m nhtlib stage notebook theory
-    deps: [build/notebooks/01_theory.ipynb, data/claims.csv, nhtlib]
-    params: [theory]
-    outs:
-      - reports/01_theory
-      - reports/01_theory.ipynb: {cache: false}
-      - reports/findings/01_theory.json: {cache: false}
-
+  # 07_architectures, 09_celeba and 10_separation are not listed: their runs are not published.
+  # To add one, list it here and among the paper's deps below.
   section:
     foreach:
-      modular_arithmetic: {notebook: 02_modular_arithmetic, task: modular}
-      weight_decay: {notebook: 03_weight_decay, task: cifar}
-      correlation: {notebook: 04_correlation, task: cifar}
-      phase_diagram: {notebook: 05_phase_diagram, task: cifar}
-      layerwise: {notebook: 06_layerwise, task: cifar}
-      architectures: {notebook: 07_architectures, task: cifar}
-      waterbirds: {notebook: 08_waterbirds, task: waterbirds}
-      emergence: {notebook: 11_emergence, task: modular}
+      theory: 01_theory
+      modular_arithmetic: 02_modular_arithmetic
+      weight_decay: 03_weight_decay
+      correlation: 04_correlation
+      phase_diagram: 05_phase_diagram
+      layerwise: 06_layerwise
+      waterbirds: 08_waterbirds
+      emergence: 11_emergence
     do:
       cmd: python -m nhtlib stage notebook ${key}
       deps:
-        - build/notebooks/${item.notebook}.ipynb
+        - build/notebooks/${item}.ipynb
         - data/claims.csv
         - nhtlib
       params:
         - profile
         - ${key}
         - profiles/${profile}.yaml:
-            - ${item.task}
       outs:
-        - reports/${item.notebook}
-        - reports/${item.notebook}.ipynb: {cache: false}
-        - reports/findings/${item.notebook}.json: {cache: false}
+        - reports/${item}
+        - reports/${item}.ipynb: {cache: false}
+        - reports/findings/${item}.json: {cache: false}
 
   summary:
     desc: Gather every section's verdicts into the claims ledger
@@ -68,7 +59,6 @@ stages:
       - reports/04_correlation.ipynb
       - reports/05_phase_diagram.ipynb
       - reports/06_layerwise.ipynb
-      - reports/07_architectures.ipynb
       - reports/08_waterbirds.ipynb
       - reports/11_emergence.ipynb
       - reports/13_summary.ipynb

@@ -101,6 +101,33 @@ waterbirds:
     repeat:
       weight_decay: [0.1]
 
+celeba:
+  sweep:
+    task: celeba
+    target: Smiling
+    spurious: Blond_Hair
+    weight_decay: [0.001, 0.1, 1.0]
+    repeat:
+      weight_decay: [0.001, 0.1, 1]
+  contrast_sweep:
+    task: celeba
+    target: Blond_Hair
+    spurious: Male
+    weight_decay: [0.001, 0.1, 1.0]
+    repeat:
+      weight_decay: [0.001, 0.1, 1]
+
+separation:
+  modular_sweep: {task: modular, weight_decay: [0.001, 0.01, 0.1, 0.3, 0.5, 1, 2, 5]}
+  cifar_sweep: {task: cifar, weight_decay: [0.001, 0.01, 0.05, 0.1, 0.3, 0.5, 1]}
+  celeba_sweep: {task: celeba, weight_decay: [0.001, 0.1, 1]}
+  waterbirds_sweep:
+    task: waterbirds
+    weight_decay: [0.0001, 0.001, 0.01, 0.1, 0.3, 1]
+    repeat:
+      weight_decay: [0.1]
+  control_sweep: {task: cifar, weight_decay: 0.1, rho: [0.1, 1]}
+
 emergence:
   sweep:
     task: modular

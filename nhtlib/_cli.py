@@ -25,7 +25,7 @@ app.add_typer(data, name="data")
 app.add_typer(stage, name="stage", hidden=True)
 
 Sections = Annotated[
-    list[str] | None, typer.Argument(help="Such as weight_decay or 03. Default: all of them.")
+    list[str] | None, typer.Argument(help="Such as weight_decay or 03. Default: all in dvc.yaml.")
 ]
 Profile = Annotated[str | None, typer.Option(help="Default: the one in params.yaml.")]
 Overrides = Annotated[

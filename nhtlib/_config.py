@@ -1,4 +1,4 @@
-"""Reads `params.yaml`, the profiles and the notebooks' parameter cells."""
+"""Reads `params.yaml`, `dvc.yaml`, the profiles and the notebooks' parameter cells."""
 
 import ast
 import json
@@ -45,6 +45,13 @@ def read_profile(project: Project, name: object) -> dict[str, Any]:
     if not isinstance(name, str) or name not in profiles:
         raise NhtError(unknown("profile", name, profiles))
     return _read(project, profiles[name])
+
+
+def staged(project: Project) -> dict[str, Path]:
+    """The notebooks that make up the paper: the summary, and those that `dvc.yaml` lists."""
+    stages = mapping(_read(project, project.root / "dvc.yaml").get("stages"), "dvc.yaml")
+    listed = mapping(stages.get("section"), "'section' in dvc.yaml").get("foreach") or {}
+    return {name: path for name, path in project.notebooks().items() if name in (*listed, *stages)}
 
 
 def cell_parameters(notebook: Path) -> dict[str, Any]:

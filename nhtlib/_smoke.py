@@ -40,8 +40,8 @@ def smoke(project: Project) -> None:
     copy_pipeline(project, folder, "smoke")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     environment = os.environ | {"PATH": path, "NHT_OFFLINE": "1"}
-    if subprocess.run(
-        [sys.executable, "-m", "dvc", "repro"], cwd=folder, env=environment
-    ).returncode:
-        raise NhtError(f"the smoke pipeline failed in {project.show(folder)}; see above.")
+    # Training first lets one set of workers serve every section.
+    for command in (["nhtlib", "train"], ["dvc", "repro"]):
+        if subprocess.run([sys.executable, "-m", *command], cwd=folder, env=environment).returncode:
+            raise NhtError(f"the smoke pipeline failed in {project.show(folder)}; see above.")
     print(f"The smoke paper is {project.show(Project(folder).reports / 'paper.html')}.")

@@ -19,9 +19,9 @@ cifar:
   crop_padding: 1
   width: 8
   batch_size: 32
-  steps: 400
+  steps: 200
   lr: 1.0e-2
-  evaluations: 20
+  evaluations: 10
   eval_size: 200
   resnet18:
     width: 2

@@ -10,14 +10,17 @@ from nhtlib.analysis import (
     Finding,
     held_out_delays,
     judge_architectures,
+    judge_celeba,
     judge_correlation,
     judge_emergence,
     judge_layers,
     judge_modular,
     judge_phase,
     judge_scaling,
+    judge_separation,
     judge_waterbirds,
     judge_weight_decay,
+    six_predictions,
 )
 from nhtlib.analysis._findings import verdict
 
@@ -107,6 +110,46 @@ BIRDS = runs(
     decay_percent=[0, 0, 0, 0, 6.7, 56.3],
     test_worst_acc=[0.072, 0.08, 0.093, 0.082, 0.08, 0.08],
 )
+FACES = runs(
+    2,
+    weight_decay=[0.001, 0.1, 1],
+    v_final=[20198, 2971, 546],
+    norm_shape=["growing", "growing", "decaying"],
+    test_acc=[0.909, 0.905, 0.902],
+    test_worst_acc=[0.891, 0.88, 0.87],
+    **{"sq_norm/head": [0.65, 2.21, 2.33], "sq_norm/conv1": 1, "falling_intervals": 4},
+    **{
+        "target": "Smiling",
+        "spurious": "Blond_Hair",
+        "v_peak": 9,
+        "v_first": 9,
+        "decay_percent": 0,
+    },
+)
+# One sweep that meets all six predictions, and that serves for each domain.
+SIX = runs(
+    1,
+    weight_decay=[0.01, 0.1, 0.5, 1, 5],
+    v_final=[9, 7, 5, 3, 1],
+    regime=["weak", *["intermediate"] * 3, "strong"],
+    norm_shape=["growing", *["peak-then-decay"] * 3, "decaying"],
+    delay=[NAN, 100, 20, 10, NAN],
+    **{name: [0, 1, 1, 1, 0] for name in ("val_acc", "clean_acc", "test_worst_acc")},
+    **{
+        "head_decay_percent": 2,
+        "conv1_decay_percent": 1,
+        "token_decay_percent": 1,
+        "separation": 1,
+    },
+)
+SCORES = {"modular": 1, "cifar": 0.6, "celeba": -0.1, "waterbirds": 0}
+DOMAINS = pd.concat(
+    [SIX.assign(task=t, separation=s) for t, s in SCORES.items()], ignore_index=True
+)
+
+
+def separation(frame):
+    return judge_separation(six_predictions(dict(iter(frame.groupby("task")))))
 
 
 def layer_curves(frame):
@@ -127,6 +170,8 @@ JUDGES = {
     "layers": (LAYERS, lambda frame: judge_layers(frame, layer_curves(frame))),
     "plane": (PLANE, lambda frame: judge_phase(frame, paper_scale=False)),
     "arch": (ARCH, lambda frame: judge_architectures(frame, COUNTS)),
+    "faces": (FACES, lambda frame: judge_celeba(frame, 286_818)),
+    "domains": (DOMAINS, separation),
     "birds": (BIRDS, judge_waterbirds),
     "modular": (MODULAR, judge_modular),
     "decay": (DECAY, lambda frame: judge_weight_decay(frame, RHO, 287_850)),
@@ -212,6 +257,16 @@ def test_runs_that_behave_as_the_paper_says_pass(sweep):
         ("birds", "weight_decay == 0.3", {"decay_percent": 4}, "decay_onset", False),
         ("birds", "weight_decay == 0.1", {"test_worst_acc": 0.13}, "no_group_gain", False),
         ("birds", "weight_decay == 0.1", {"test_worst_acc": 0.02}, "worst_group", False),
+        ("faces", "weight_decay == 1", {"v_final": 3000}, "norm_order", False),
+        ("faces", "weight_decay == 1", {"v_peak": 10}, "three_regimes", False),
+        ("faces", "weight_decay == 0.1", {"falling_intervals": 0}, "three_regimes", False),
+        ("faces", "weight_decay == 1", {"test_worst_acc": 0.88}, "group_order", False),
+        ("faces", "weight_decay == 1", {"sq_norm/conv1": 2}, "layer_ratio", False),
+        ("faces", "weight_decay == 1", {"test_acc": 0.88}, "accuracy", False),
+        ("faces", "weight_decay == 1", {"v_final": 300}, "norms", False),
+        ("faces", "seed >= 0", {"target": "Male"}, "norms", None),
+        ("domains", "task == 'celeba'", {"separation": 0.7}, "order", False),
+        ("domains", "task == 'modular'", {"v_final": 1}, "predicts", False),
     ],
 )
 def test_a_rule_notices_its_own_failure(sweep, where, values, claim, holds):
@@ -223,6 +278,23 @@ def test_a_delay_that_follows_the_law_or_a_wrong_count_contradicts_the_paper():
     findings = judge_weight_decay(DECAY.assign(delay=delay, delay_bound=delay), RHO, 287_851)
     failed = {finding.claim for finding in findings if not finding.holds}
     assert failed == {"cifar.delay_law_fails", "cifar.parameters"}
+
+
+@pytest.mark.parametrize("task", ["modular", "cifar"])
+@pytest.mark.parametrize(
+    ("broken", "change"),
+    [
+        ("P1", {"v_final": 1}),
+        ("P2", {"regime": "weak", "norm_shape": "growing"}),
+        ("P3", {"val_acc": 1, "clean_acc": 1}),
+        ("P4", {"head_decay_percent": 1}),
+        ("P5", {"separation": 0.4}),
+        ("P6", {"delay": [NAN, 100, 90, 10, NAN]}),
+    ],
+)
+def test_each_of_the_six_predictions_can_fail_alone(task, broken, change):
+    row = six_predictions({task: SIX.assign(**change)}).loc[task]
+    assert (row[broken], row["confirmed"]) == (False, 5)
 
 
 def test_a_forecast_never_sees_its_own_settings_outcome():

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from helpers import ROOT, dvc, nht, output, replace, results, set_params, start
 
+from nhtlib._config import staged
 from nhtlib._project import Project
 from nhtlib._smoke import copy_pipeline
 
@@ -48,7 +49,7 @@ def new_decays(folder, smoked):
 
 def test_the_smoke_paper_is_whole_offline_and_claims_nothing_of_real_images(smoked):
     page = (smoked / "reports/paper.html").read_text(encoding="utf-8")
-    assert page.count("<h1 id=") == len(Project(smoked).notebooks())
+    assert page.count("<h1 id=") == len(staged(Project(smoked)))
     assert page.count('src="data:image/png') == len(list(smoked.glob("reports/*/*.png"))) > 0
     assert "<math" in page
     assert not re.search(r"""(src|href)=["'](?!data:|#)|@import|url\(""", page)
@@ -59,6 +60,18 @@ def test_the_smoke_paper_is_whole_offline_and_claims_nothing_of_real_images(smok
     assert set(images["verdict"]) == {"not run"}
     assert images["scale"].str.contains("stand-in").all()
     assert "claims.not_run" in dvc(smoked, "metrics", "show")
+
+
+def test_the_sections_outside_the_pipeline_run_too_and_then_every_claim_has_a_rule(built):
+    project = Project(built)
+    outside = [name for name in project.notebooks() if name not in staged(project)]
+    nht(built, "train", *outside)
+    listed = "".join(f"      {name}: {project.notebooks()[name].stem}\n" for name in outside)
+    replace(built / "dvc.yaml", "    foreach:\n", f"    foreach:\n{listed}")
+    dvc(built, "repro", "summary")
+    ledger = pd.read_csv(built / "reports/claims.csv", index_col="id")
+    assert ledger["ours"].notna().tolist() == [not c.startswith("practice.") for c in ledger.index]
+    assert len(pd.read_csv(built / "reports/13_summary/table3.csv")) == 4
 
 
 def test_a_second_repro_runs_nothing_and_a_forced_one_gives_the_same_bytes(built, smoked):

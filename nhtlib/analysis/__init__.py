@@ -1,6 +1,7 @@
 """Pure functions from tidy tables to numbers and verdicts. docs/definitions.md defines them."""
 
 from nhtlib.analysis._architecture_claims import judge_architectures
+from nhtlib.analysis._celeba_claims import judge_celeba
 from nhtlib.analysis._cifar_claims import judge_correlation, judge_weight_decay
 from nhtlib.analysis._emergence_claims import judge_emergence
 from nhtlib.analysis._findings import Finding
@@ -9,6 +10,7 @@ from nhtlib.analysis._modular_claims import judge_modular
 from nhtlib.analysis._phase_claims import judge_phase, phase_regions
 from nhtlib.analysis._scaling_claims import held_out_delays, judge_scaling
 from nhtlib.analysis._seeds import group_table, over_seeds
+from nhtlib.analysis._separation_claims import judge_separation, six_predictions
 from nhtlib.analysis._summary import summarise
 from nhtlib.analysis._theory_claims import judge_theory
 from nhtlib.analysis._waterbirds_claims import judge_waterbirds
@@ -18,16 +20,19 @@ __all__ = [
     "group_table",
     "held_out_delays",
     "judge_architectures",
+    "judge_celeba",
     "judge_correlation",
     "judge_emergence",
     "judge_layers",
     "judge_modular",
     "judge_phase",
     "judge_scaling",
+    "judge_separation",
     "judge_theory",
     "judge_waterbirds",
     "judge_weight_decay",
     "over_seeds",
     "phase_regions",
+    "six_predictions",
     "summarise",
 ]

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 ACCURACY = 0.99
 SMALLEST_RISE = 0.05
+REGIMES = ("weak", "intermediate", "strong")
 
 
 def first_reaching(steps: ArrayLike, values: ArrayLike, threshold: ArrayLike) -> float:

@@ -31,7 +31,7 @@ def verdict(finding: Finding, kind: str, paper_scale: bool, stand_in: bool) -> s
     return {True: "reproduced", False: "not reproduced", None: "inconclusive"}[finding.holds]
 
 
-def finished_at(runs: pd.DataFrame, **settings: float) -> pd.DataFrame:
+def finished_at(runs: pd.DataFrame, **settings: object) -> pd.DataFrame:
     """The runs that have these settings and did not diverge."""
     wanted = pd.Series({"status": "finished", **settings})
     return runs[(runs[wanted.index] == wanted).all(axis=1)]

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from nhtlib.analysis._events import REGIMES
 from nhtlib.analysis._findings import Finding, finished_at, if_seeds_agree, in_order, listed, span
 from nhtlib.analysis._fits import fit_exponent, fit_line
 
@@ -68,11 +69,13 @@ def _delay_vs_decay(runs: pd.DataFrame) -> Finding:
         f"that fit, {fitted['delay'].isna().sum()} of them censored: R² {overall:.2f} at their "
         f"bounds, and {power}"
     )
+    if at_once := (fitted["delay_bound"] <= 0).sum():
+        ours += f", which leaves out {at_once} with no delay at all"
     return Finding("modular.delay_vs_decay", r2 > _R2, ours)
 
 
 def _three_regimes(runs: pd.DataFrame) -> Finding:
-    found = in_order("modular.three_regimes", runs, "regime", ("weak", "intermediate", "strong"))
+    found = in_order("modular.three_regimes", runs, "regime", REGIMES)
     weak = runs[runs["regime"] == "weak"]
     if weak.empty:
         return found

@@ -12,13 +12,14 @@ from nhtlib.analysis._fits import fit_contraction, spearman
 from nhtlib.analysis._shape import decay_percent, norm_shape, turning_step
 
 _CHANCE = 0.1  # a border that is right this often says nothing of the class
+_LAYERS = ("head", "conv1", "token")  # the last, and the first of each kind of model
 _NUMBERS = (
     *("t_fit", "t_transition", "delay", "delay_bound", "last_step", "t_peak"),
     *("v_init", "v_fit", "v_transition", "v_peak", "v_final", "decay_percent"),
     *("contraction_rate", "contraction_multiple", "contraction_r2"),
     *("accuracy_rise", "frequencies_fit", "frequencies_final"),
-    *("t_turn", "separation", "sharpness"),
-    *("head_t_peak", "conv1_t_peak", "head_decay_percent", "conv1_decay_percent"),
+    *("t_turn", "v_first", "falling_intervals", "separation", "sharpness"),
+    *(f"{layer}_{name}" for layer in _LAYERS for name in ("t_peak", "decay_percent")),
 )
 
 
@@ -74,9 +75,11 @@ def _one(run: pd.Series, curve: pd.DataFrame) -> dict[str, Any]:
         "v_final": norm.iloc[-1],
         "decay_percent": decay_percent(trained),
         "norm_shape": norm_shape(trained),
+        "v_first": trained.iloc[0],
+        "falling_intervals": (trained.diff() < 0).sum(),
         "t_turn": turning_step(trained.index, trained),
     }
-    for layer in ("head", "conv1"):
+    for layer in _LAYERS:
         if f"sq_norm/{layer}" in at and at[f"sq_norm/{layer}"].notna().all():
             own = at.loc[trained.index, f"sq_norm/{layer}"]
             found |= {f"{layer}_t_peak": own.idxmax(), f"{layer}_decay_percent": decay_percent(own)}

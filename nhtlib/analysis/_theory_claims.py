@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from nhtlib.analysis._events import regime
+from nhtlib.analysis._events import REGIMES, regime
 from nhtlib.analysis._findings import Finding, in_order, listed, span
 from nhtlib.analysis._fits import fit_contraction, fit_line
 
@@ -20,14 +20,13 @@ def judge_theory(
 ) -> list[Finding]:
     """Judge the tables of `nhtlib.theory`: `contraction`, three of `escapes`, and the others."""
     words = list(map(regime, regimes["t_fit"], regimes["t_transition"]))
-    order = ("weak", "intermediate", "strong")
     return [
         _contraction(noisy),
         _noise_floor(noisy),
         _delay_law(delays),
         _lower_bound(optimisers[optimisers["meets_a3"]]),
         _sufficiency(trapped),
-        in_order("theory.three_regimes", regimes.assign(regime=words), "regime", order),
+        in_order("theory.three_regimes", regimes.assign(regime=words), "regime", REGIMES),
         _layer_order(layered),
     ]
 

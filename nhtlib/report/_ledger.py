@@ -6,22 +6,12 @@ from typing import Any
 
 import pandas as pd
 
+from nhtlib._config import staged
 from nhtlib._errors import NhtError
 from nhtlib._project import Project
 from nhtlib.analysis._findings import VERDICTS
 
-COLUMNS = [
-    "id",
-    "section",
-    "kind",
-    "claim",
-    "paper",
-    "ours",
-    "verdict",
-    "scale",
-    "notebook",
-    "rule",
-]
+COLUMNS = ("id", "section", "kind", "claim", "paper", "ours", "verdict", "scale", "notebook")
 
 
 def claims(project: Project) -> pd.DataFrame:
@@ -33,27 +23,32 @@ def findings_file(folder: Path, notebook: str) -> Path:
     return folder / "findings" / f"{notebook}.json"
 
 
+def findings(project: Project, section: str) -> dict[str, Any]:
+    """What a section found when the pipeline last ran it."""
+    path = findings_file(project.reports, project.notebooks()[section].stem)
+    if not path.exists():
+        raise NhtError(f"{project.show(path)} is missing. Run `dvc repro` first.")
+    return dict(json.loads(path.read_bytes()))
+
+
 def gather(project: Project, summary: str) -> tuple[pd.DataFrame, dict[str, Any]]:
     """The ledger and the metrics, from the pipeline's findings in every section but `summary`."""
     judged: dict[str, dict[str, str]] = {}
     metrics = {}
-    for section, notebook in project.notebooks().items():
+    for section, notebook in staged(project).items():
         if section == summary:
             continue
-        path = findings_file(project.reports, notebook.stem)
-        if not path.exists():
-            raise NhtError(f"{project.show(path)} is missing. Run `dvc repro` first.")
-        found = json.loads(path.read_bytes())
+        found = findings(project, section)
         metrics[section] = found["metrics"]
         for claim, row in found["verdicts"].items():
             if claim in judged:
-                raise NhtError(f"{claim} is judged by {judged[claim]['notebook']} and {path.stem}.")
+                raise NhtError(f"{claim} is judged by {judged[claim]['notebook']} and {section}.")
             judged[claim] = row | {"notebook": notebook.stem}
 
     not_run = {"ours": "", "verdict": "not run", "scale": "", "notebook": ""}
     rows = [
         {"id": name, **row, **judged.get(name, not_run)} for name, row in claims(project).iterrows()
     ]
-    ledger = pd.DataFrame(rows)[COLUMNS]
+    ledger = pd.DataFrame(rows)[[*COLUMNS, "rule"]]
     counts = {word.replace(" ", "_"): int((ledger["verdict"] == word).sum()) for word in VERDICTS}
     return ledger, {"claims": counts, **metrics}

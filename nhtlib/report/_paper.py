@@ -7,6 +7,7 @@ import pypandoc
 from nbconvert import MarkdownExporter
 from traitlets.config import Config
 
+from nhtlib._config import staged
 from nhtlib._errors import NhtError
 from nhtlib._project import Project
 
@@ -23,10 +24,10 @@ def assemble(project: Project) -> None:
     template = (_HERE / "paper.md.j2").read_text(encoding="utf-8")
     exporter = MarkdownExporter(config=settings, raw_template=template)
     sections = []
-    for notebook in project.notebooks().values():
+    for notebook in staged(project).values():
         executed = project.reports / notebook.name
         if not executed.exists():
-            raise NhtError(f"{project.show(executed)} is missing. Give it a stage in dvc.yaml.")
+            raise NhtError(f"{project.show(executed)} is missing. Run `dvc repro`.")
         sections.append(exporter.from_notebook_node(nbformat.read(executed, as_version=4))[0])
 
     style = (_HERE / "paper.css").read_text(encoding="utf-8")

@@ -30,7 +30,7 @@ def prepare(project: Project) -> None:
     Stages depend on these copies, so running or saving a notebook in JupyterLab reruns nothing.
     """
     compute(project)
-    section_runs(project)
+    section_runs(project, list(project.notebooks()))
     params = read_params(project)
     (project.root / "build" / "notebooks").mkdir(parents=True, exist_ok=True)
     for section, path in project.notebooks().items():

@@ -4,22 +4,21 @@ import json
 import math
 import os
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 from IPython.display import Image, Markdown, display
 from matplotlib.figure import Figure
 
+from nhtlib._config import staged
 from nhtlib._errors import NhtError, unknown
 from nhtlib._project import Project
 from nhtlib.analysis._findings import Finding, verdict
 from nhtlib.report import _ledger, _tables
-from nhtlib.report._style import label, use_style
-
-if TYPE_CHECKING:
-    from nhtlib.training import Results
+from nhtlib.report._style import label, label_log_axes, use_style
+from nhtlib.training._results import Results, joint_scale
 
 # The pipeline sets this to the section that it is running.
 STAGE_VARIABLE = "NHT_STAGE"
@@ -43,18 +42,19 @@ class Section:
             )
         self._notebook = notebooks[name].stem
         self._top = self._project.reports if stage else self._project.root / "scratch"
-        self._findings: dict[str, dict[str, Any]] = {"metrics": {}, "verdicts": {}}
+        self._findings: dict[str, dict[str, Any]] = {"metrics": {}, "verdicts": {}, "tables": {}}
         use_style()
 
     def say(self, text: str) -> None:
         """Show Markdown. A sentence that states a result is built here from the computed value."""
         display(Markdown(text))
 
-    def figure(self, figure: Figure, name: str, caption: str, *results: "Results | str") -> None:
+    def figure(self, figure: Figure, name: str, caption: str, *results: Results | str) -> None:
         """Stamp the figure with its scale and data edition, show it, and save it as PNG and PDF.
 
         Here and below, a simulation has no `results`, and gives its scale as text.
         """
+        label_log_axes(figure)
         stamp = label(textwrap.fill(_scale(results), 140))
         figure.supxlabel(stamp, fontsize=7.5, color="0.35")
         figure.savefig(self._file(f"{name}.png"), metadata={"Software": None})
@@ -63,15 +63,34 @@ class Section:
         self.say(f"**Figure.** {caption}")
 
     def table(
-        self, frame: pd.DataFrame, name: str, caption: str, *results: "Results | str"
+        self,
+        frame: pd.DataFrame,
+        name: str,
+        caption: str,
+        *results: Results | str,
+        keep: bool = False,
     ) -> None:
-        """Show a table, under a caption that names its scale, and save it as CSV and LaTeX."""
+        """Show a table, under a caption that names its scale, and save it as CSV and LaTeX.
+
+        With `keep`, the summary can show it again with `repeat_table`.
+        """
         caption += f" ({_scale(results)})" if results else ""
+        if keep:
+            self._findings["tables"][name] = {"caption": caption, "columns": frame.to_dict("list")}
+            self._save_findings()
         _write(_tables.csv(frame), self._file(f"{name}.csv"))
         _write(_tables.latex(frame, caption), self._file(f"{name}.tex"))
         self.say(f"**Table.** {_tables.escape(caption)}\n\n{_tables.markdown(frame)}")
 
-    def verdicts(self, findings: Iterable[Finding], *results: "Results | str") -> None:
+    def repeat_table(self, section: str, name: str) -> None:
+        """Show a table that another section kept when the pipeline last ran it."""
+        if section not in staged(self._project):
+            self.say(f"It is not built, because `dvc.yaml` has no stage for `{section}`.")
+            return
+        kept = _ledger.findings(self._project, section)["tables"][name]
+        self.table(pd.DataFrame(kept["columns"]), name, kept["caption"])
+
+    def verdicts(self, findings: Iterable[Finding], *results: Results | str) -> None:
         """Enter findings in the ledger, at the scale of their `results`, and show them."""
         claims, scale = _ledger.claims(self._project), _scale(results)
         trained = [result for result in results if not isinstance(result, str)]
@@ -116,8 +135,10 @@ class Section:
         _write_json(self._findings, _ledger.findings_file(self._top, self._notebook))
 
 
-def _scale(results: Iterable["Results | str"]) -> str:
-    return " and ".join(dict.fromkeys(r if isinstance(r, str) else r.scale for r in results))
+def _scale(results: Sequence[Results | str]) -> str:
+    trained = [result for result in results if isinstance(result, Results)]
+    texts = [result for result in results if isinstance(result, str)]
+    return " and ".join(dict.fromkeys([*texts, *([joint_scale(trained)] if trained else [])]))
 
 
 def _write_json(content: dict[str, Any], path: Path) -> None:

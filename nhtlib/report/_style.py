@@ -51,10 +51,12 @@ def draw_curves(
     groups = list(runs.groupby(by))
     colours = mpl.colormaps["viridis"](np.linspace(0, 0.92, len(groups)))
     key = {}
-    for (value, group), colour in zip(groups, colours, strict=True):
+    for number, ((value, group), colour) in enumerate(zip(groups, colours, strict=True)):
+        # Dark lines go on top, since the light ones, at strong decay, are the noisiest.
+        style = {"color": colour, "linewidth": 1, "zorder": 2 - number / len(groups)}
         for run in group["run"]:
             curve = curves[curves["run"] == run]
-            (key[label(value)],) = axes.plot(curve["step"], curve[y], color=colour, linewidth=1)
+            (key[label(value)],) = axes.plot(curve["step"], curve[y], **style)
     axes.set_xlabel("step")
     if legend:
         axes.figure.legend(key.values(), key.keys(), title=legend, loc="outside right upper")
@@ -65,14 +67,24 @@ def draw_seeds(axes: Axes, runs: pd.DataFrame, x: str, y: str, **line: Any) -> N
     line = {"color": OURS, "label": "ours"} | line
     means = runs.groupby(x)[y].mean()
     axes.plot(means.index, means, **line)
-    axes.scatter(runs[x], runs[y], s=14, color=line["color"], alpha=0.6, linewidths=0, zorder=3)
-    if axes.get_xscale() == "log":
-        # Powers of ten, unless the values are too close together for those.
-        low, high = axes.get_xlim()
-        within = [1] if high > 50 * low else [1, 2, 5] if high > 4 * low else [1, 1.2, 2, 4, 6, 8]
-        axes.xaxis.set_major_locator(LogLocator(subs=within))
-        axes.xaxis.set_major_formatter("{x:g}")
-        axes.xaxis.set_minor_locator(NullLocator())
+    axes.scatter(runs[x], runs[y], s=18, color=line["color"], alpha=0.7, linewidths=0, zorder=3)
+
+
+def label_log_axes(figure: Figure) -> None:
+    """Plain numbers on logarithmic axes, and enough of them where the range is short."""
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+        if axis.get_scale() == "log":
+            low, high = axis.get_view_interval()
+            ticks = (
+                [1]
+                if high > 30 * low
+                else [1, 2, 5]
+                if high > 5 * low
+                else [1, 1.2, 1.5, 2, 3, 4, 6, 8]
+            )
+            axis.set_major_locator(LogLocator(subs=ticks, numticks=12))
+            axis.set_major_formatter("{x:,g}")
+            axis.set_minor_locator(NullLocator())
 
 
 def label(value: object) -> str:

@@ -11,6 +11,7 @@ from nhtlib._config import (
     read_params,
     read_profile,
     section_parameters,
+    staged,
 )
 from nhtlib._errors import NhtError, unknown
 from nhtlib._project import Project
@@ -49,11 +50,11 @@ def section_runs(
     profile: str | None = None,
     overrides: Sequence[str] = (),
 ) -> dict[str, list[Run]]:
-    """The runs of the named sections, or of all. A parameter named `sweep` or `*_sweep` is one."""
+    """The runs of the named sections, or of the paper's: every `sweep` or `*_sweep` parameter."""
     params = read_params(project)
     scale = scales(project, profile or params["profile"], overrides)
     runs = {}
-    for section in [section_name(project, name) for name in sections] or project.notebooks():
+    for section in [section_name(project, name) for name in sections] or staged(project):
         specs = []
         for name, value in section_parameters(project, section, params).items():
             if is_sweep(name):

@@ -1,12 +1,12 @@
 """Stored runs as tidy tables."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from nhtlib.training._spec import ImageSpec, Spec
+from nhtlib.training._spec import TASKS, ImageSpec, Spec
 from nhtlib.training._store import Run
 
 # A run is at the paper's scale when these fields have their defaults.
@@ -21,10 +21,10 @@ class Results:
 
     Attributes:
         runs: One row per run: `run` (its key), its spec, `status`, `parameters`, `hardware`,
-            and the metrics of the reported checkpoint.
+            `data` (the edition, in words) and the metrics of the reported checkpoint.
         curves: One row per evaluation: `run`, `step` and the metrics.
         varied: The fields of the spec, other than the seed, that differ between the runs.
-        scale: The profile, data edition, size and seeds, in words.
+        profile: The profile's name.
         paper_scale: Whether every run has the paper's size and length.
         stand_in: Whether any run was trained on generated stand-in images.
     """
@@ -32,9 +32,14 @@ class Results:
     runs: pd.DataFrame
     curves: pd.DataFrame
     varied: list[str]
-    scale: str
+    profile: str
     paper_scale: bool
     stand_in: bool
+
+    @property
+    def scale(self) -> str:
+        """The profile, data edition, size and seeds, in words."""
+        return joint_scale([self])
 
 
 def collect(runs: list[Run], profile: str) -> Results:
@@ -51,6 +56,7 @@ def collect(runs: list[Run], profile: str) -> Results:
                 "status": record["status"],
                 "parameters": record["parameters"],
                 "hardware": record["origin"]["hardware"],
+                "data": run.spec.source.edition.label if isinstance(run.spec, ImageSpec) else "",
             }
         )
     specs = [run.spec for run in runs]
@@ -59,7 +65,7 @@ def collect(runs: list[Run], profile: str) -> Results:
         runs=pd.DataFrame(rows),
         curves=pd.concat(frames, names=["run"]).reset_index(0).reset_index(drop=True),
         varied=[name for name in fields if len({getattr(spec, name) for spec in specs}) > 1],
-        scale=_scale(specs, profile),
+        profile=profile,
         paper_scale=all(map(_at_paper_scale, specs)),
         stand_in=any(getattr(spec, "edition", None) == "stand-in" for spec in specs),
     )
@@ -80,19 +86,25 @@ def _at_paper_scale(spec: Spec) -> bool:
     return all(getattr(spec, name) == fields[name].default for name in names if name in fields)
 
 
-def _scale(specs: list[Spec], profile: str) -> str:
+def joint_scale(results: Sequence[Results]) -> str:
+    """The scale of several sweeps, with one description for each task."""
+    runs = pd.concat([result.runs for result in results])
+    profiles = "/".join(dict.fromkeys(result.profile for result in results))
+    tasks = " and ".join(_scale(own) for _, own in runs.groupby("task", sort=False))
+    return f"{profiles} profile; {tasks}"
+
+
+def _scale(runs: pd.DataFrame) -> str:
     def each(name: str) -> str:
-        return _join(f"{value:,}" for value in sorted({getattr(spec, name) for spec in specs}))
+        values = [f"{value:,.0f}" for value in sorted(set(runs[name]))]
+        return "/".join(values) if len(values) < 4 else f"{values[0]} to {values[-1]}"
 
-    seeds = len({spec.seed for spec in specs})
-    if images := [spec for spec in specs if isinstance(spec, ImageSpec)]:
-        data = _join(sorted({spec.source.edition.label for spec in images}))
-        size = f"{each('image_size')} px, width {each('width')}, {each('steps')} steps"
+    if runs["task"].iloc[0] == "modular":
+        size = f"addition mod {each('p')}; width {each('width')}, up to {each('steps')} steps"
     else:
-        data = f"addition mod {each('p')}"
-        size = f"width {each('width')}, up to {each('steps')} steps"
-    return f"{profile} profile; {data}; {size}; {seeds} seed{'s' * (seeds > 1)}"
-
-
-def _join(values: Iterable[str]) -> str:
-    return "/".join(values)
+        data = "/".join(sorted(set(runs["data"])))
+        size = f"{data}; {each('image_size')} px, width {each('width')}, {each('steps')} steps"
+    settings = [name for name in TASKS[runs["task"].iloc[0]].model_fields if name != "seed"]
+    seeds = runs.groupby(settings)["seed"].nunique()
+    count = f"{seeds.min()} to {seeds.max()}" if seeds.nunique() > 1 else seeds.max()
+    return f"{size}; {count} seed{'s' * int(seeds.max() > 1)}"
