@@ -10,7 +10,8 @@ from helpers import ROOT, dvc, nht
 from nhtlib._config import cell_parameters, read_params, section_parameters
 from nhtlib._project import Project
 from nhtlib.training import _sealed
-from nhtlib.training._spec import make_spec
+from nhtlib.training._compute import Compute
+from nhtlib.training._spec import TASKS, make_spec
 from nhtlib.training._store import RECORD_FORMAT, Run
 
 PROJECT = Project(ROOT)
@@ -35,6 +36,14 @@ def test_a_notebook_has_the_values_of_params_and_no_outputs(section):
     path = PROJECT.notebooks()[section]
     assert cell_parameters(path) == section_parameters(PROJECT, section, read_params(PROJECT))
     assert not any(cell.get("outputs") for cell in nbformat.read(path, as_version=4).cells)
+
+
+def test_the_manual_lists_every_setting():
+    for page, models in (("parameters", TASKS.values()), ("compute", [Compute])):
+        text = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")
+        assert [
+            name for model in models for name in model.model_fields if f"`{name}`" not in text
+        ] == []
 
 
 def test_the_reports_were_built_from_this_source():
