@@ -49,6 +49,12 @@ def test_an_unknown_section_or_claim_is_named():
         Section("summary").verdicts([Finding("modular.groking", True, "")])
 
 
+def test_a_claims_file_saved_another_way_is_explained(project):
+    project.claims.write_text(project.claims.read_text().replace(",", ";"))
+    with pytest.raises(NhtError, match="must be UTF-8 with commas"):
+        Section("summary").verdicts([])
+
+
 def test_two_executions_are_normalised_to_one():
     def executed(*outputs):
         cell = nbformat.v4.new_code_cell("x", metadata={"time": str(outputs)})

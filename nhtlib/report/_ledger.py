@@ -16,7 +16,15 @@ COLUMNS = ("id", "section", "kind", "claim", "paper", "ours", "verdict", "scale"
 
 def claims(project: Project) -> pd.DataFrame:
     """Every claim and its rule, indexed by id."""
-    return pd.read_csv(project.claims, dtype=str, keep_default_na=False, index_col="id")
+    columns = [*COLUMNS[:5], "rule"]
+    try:
+        table = pd.read_csv(project.claims, dtype=str, keep_default_na=False, usecols=columns)
+    except ValueError:
+        raise NhtError(
+            f"{project.show(project.claims)} must be UTF-8 with commas, and start with the line "
+            f"{','.join(columns)}."
+        ) from None
+    return table.set_index("id")
 
 
 def findings_file(folder: Path, notebook: str) -> Path:
