@@ -11,10 +11,11 @@ _SETTING = ["p", "lr", "weight_decay", "width"]
 
 def judge_scaling(by_decay: pd.DataFrame, by_lr: pd.DataFrame, by_p: pd.DataFrame) -> list[Finding]:
     """Judge the three modular sweeps, each given as `summarise` returns it."""
+    unfit = by_lr["t_fit"].isna().sum()
     by_lr, by_p = by_lr.dropna(subset="t_fit"), by_p.dropna(subset="t_fit")
     delay = fit_exponent(by_lr["lr"], by_lr["delay_bound"], by_lr["delay"].isna())
     norm = fit_exponent(by_p["p"], by_p["v_fit"], np.zeros(len(by_p)))
-    censored = f", {by_lr['delay'].isna().sum()} of them censored"
+    censored = f", {by_lr['delay'].isna().sum()} of them censored; {unfit} more never fit"
     return [
         _exponent("modular.delay_vs_lr", delay, -1, f"{len(by_lr)} runs{censored}"),
         _log_ratio(held_out_delays(pd.concat([by_decay, by_lr, by_p]))),

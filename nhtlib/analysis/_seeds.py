@@ -21,7 +21,7 @@ def over_seeds(runs: pd.DataFrame, by: Sequence[str], formats: dict[str, str]) -
         known = values.dropna()
         if known.empty:
             return "none"
-        spread = f" ± {known.std():{form}}".removesuffix("%") if len(known) > 1 else ""
+        spread = f" ± {known.std():{form}}".removesuffix("%") if known.nunique() > 1 else ""
         share = f" ({len(known)} of {len(values)})" if len(known) < len(values) else ""
         return f"{known.mean():{form}}{spread}{share}"
 
