@@ -10,15 +10,14 @@ stages:
       - params.yaml:
     outs: [build/notebooks]
 
-  # 07_architectures, 09_celeba and 10_separation are not listed: their runs are not published.
-  # To add one, list it here and among the paper's deps below.
+  # A notebook is left out until its runs are published. To add one, list it here and among the
+  # paper's deps below.
   section:
     foreach:
       theory: 01_theory
       modular_arithmetic: 02_modular_arithmetic
       weight_decay: 03_weight_decay
       correlation: 04_correlation
-      phase_diagram: 05_phase_diagram
       layerwise: 06_layerwise
       waterbirds: 08_waterbirds
       emergence: 11_emergence
@@ -57,7 +56,6 @@ stages:
       - reports/02_modular_arithmetic.ipynb
       - reports/03_weight_decay.ipynb
       - reports/04_correlation.ipynb
-      - reports/05_phase_diagram.ipynb
       - reports/06_layerwise.ipynb
       - reports/08_waterbirds.ipynb
       - reports/11_emergence.ipynb

@@ -35,6 +35,7 @@ dependencies:
   - mypy>=1.11
   - psutil>=5.9
   - pytest>=8.2
+  - pytest-xdist>=3.5
   - ruff>=0.8
   - pip:
       - --editable=.

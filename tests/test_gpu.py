@@ -71,10 +71,10 @@ def test_resuming_changes_no_bit(fields):
 
 
 def test_sharing_a_gpu_changes_no_curve(project):
-    set_params(project.root, modular_arithmetic={"sweep": CIFAR | {"seed": [0, 1, 2]}})
+    set_params(project.root, layerwise={"sweep": CIFAR | {"seed": [0, 1, 2]}})
     found = []
     for workers in (1, 3):
-        nht(project.root, "train", "02", "--device=cuda", f"--workers={workers}")
+        nht(project.root, "train", "06", "--device=cuda", f"--workers={workers}")
         found.append(results(project.root))
         for path in project.runs.iterdir():
             assert json.loads(path.read_text())["origin"]["cuda_graph"]

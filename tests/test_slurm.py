@@ -84,9 +84,7 @@ def cluster():
 def ask_for(project, **options):
     # No timed checkpoints, so any that appears was saved on SLURM's signal.
     compute = {"backend": "slurm", "workers": 2, "checkpoint_seconds": 1000, "slurm": options}
-    set_params(
-        project.root, modular_arithmetic={"sweep": SWEEP}, compute=compute | {"device": "cpu"}
-    )
+    set_params(project.root, layerwise={"sweep": SWEEP}, compute=compute | {"device": "cpu"})
 
 
 def working(project, kind):
@@ -96,7 +94,7 @@ def working(project, kind):
 @pytest.mark.usefixtures("cluster")
 def test_a_sweep_survives_cancellation_and_preemption_and_matches_the_pool(project):
     ask_for(project)
-    sweep, queued = start(project.root, "train", "02"), []
+    sweep, queued = start(project.root, "train", "06"), []
 
     def watch(condition):
         wait_for(lambda: queued.append(len(jobs())) or condition(), seconds=600)
@@ -111,7 +109,7 @@ def test_a_sweep_survives_cancellation_and_preemption_and_matches_the_pool(proje
 
     on_slurm = results(project.root)
     shutil.rmtree(project.runs)
-    nht(project.root, "train", "02", "--backend=local")
+    nht(project.root, "train", "06", "--backend=local")
     assert len(on_slurm) == 3
     assert on_slurm == results(project.root)
 
@@ -119,7 +117,7 @@ def test_a_sweep_survives_cancellation_and_preemption_and_matches_the_pool(proje
 @pytest.mark.usefixtures("cluster")
 def test_ctrl_c_ends_the_jobs_and_keeps_their_progress(project):
     ask_for(project)
-    sweep = start(project.root, "train", "02")
+    sweep = start(project.root, "train", "06")
     wait_for(lambda: len(working(project, "step")) == 2)
     sweep.send_signal(signal.SIGINT)
     output(sweep, succeeds=False)
@@ -130,11 +128,11 @@ def test_ctrl_c_ends_the_jobs_and_keeps_their_progress(project):
 @pytest.mark.usefixtures("cluster")
 def test_a_refused_job_is_explained(project):
     ask_for(project, partition="nowhere")
-    assert "invalid partition" in nht(project.root, "train", "02", succeeds=False)
+    assert "invalid partition" in nht(project.root, "train", "06", succeeds=False)
 
 
 def test_a_misspelt_option_and_a_missing_cluster_are_named(project):
     ask_for(project, partiton="main")
-    assert "Did you mean 'partition'?" in nht(project.root, "train", "02", succeeds=False)
+    assert "Did you mean 'partition'?" in nht(project.root, "train", "06", succeeds=False)
     ask_for(project)
-    assert "is not on PATH" in nht(project.root, "train", "02", succeeds=False, PATH="")
+    assert "is not on PATH" in nht(project.root, "train", "06", succeeds=False, PATH="")

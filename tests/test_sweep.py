@@ -19,12 +19,12 @@ from nhtlib.training import train
 # Long enough to be caught in the middle.
 LONG = MODULAR | {"steps": 1200, "eval_every": 70, "schedule": "cosine", "seed": [0, 1, 2]}
 LONG |= {"stop_after": 10**8}
-TRAIN = ("train", "modular_arithmetic", "--workers=2")
+TRAIN = ("train", "layerwise", "--workers=2")
 
 
 def ask_for(folder, sweep, checkpoint_seconds=0.05):
     compute = {"device": "cpu", "checkpoint_seconds": checkpoint_seconds}
-    set_params(folder, modular_arithmetic={"sweep": sweep}, compute=compute)
+    set_params(folder, layerwise={"sweep": sweep}, compute=compute)
 
 
 def working(project, kind):
@@ -49,7 +49,7 @@ def unbroken(tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
     copy_pipeline(Project(ROOT), folder, "smoke")
     ask_for(folder, LONG, checkpoint_seconds=1000)
-    text = nht(folder, "train", "02", "--workers=1")
+    text = nht(folder, "train", "06", "--workers=1")
     assert "3/3 runs 100%" in text
     assert " left" in text
     return folder
@@ -102,7 +102,7 @@ def test_a_worker_that_dies_fails_only_its_own_run(project, unbroken):
 
 def test_a_run_that_is_too_large_for_memory_fails_alone(project):
     ask_for(project.root, MODULAR | {"batch_size": [10**14, 32]})
-    text = nht(project.root, "train", "02", "--workers=1", succeeds=False)
+    text = nht(project.root, "train", "06", "--workers=1", succeeds=False)
     assert "batch_size=100000000000000, weight_decay=1.0): it ran out of memory" in text
     assert [record["spec"]["batch_size"] for record in results(project.root).values()] == [32]
 

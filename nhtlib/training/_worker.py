@@ -4,6 +4,7 @@ The end of stdin is the order to save and stop, so a worker never outlives its s
 the sweep died.
 """
 
+import gc
 import json
 import os
 import queue
@@ -40,6 +41,7 @@ def main(device: str, checkpoint_seconds: float) -> None:
         request = json.loads(line)
         run = Run(Project(Path(request["root"])), make_spec(request["spec"]), request["maths"])
         outcome = attempt(run, device, checkpoint_seconds, stop.is_set)
+        gc.collect()  # a trainer refers to itself, so its data would linger into the next run
         if not stop.is_set():
             print(json.dumps(outcome), file=answers)
 
