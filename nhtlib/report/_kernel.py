@@ -65,6 +65,8 @@ def run_notebook(
                 parameters,
                 cwd=cwd,
                 kernel_manager_class=Kernels,
+                # Shutting a kernel down interrupts it, which it would sometimes log as an error.
+                extra_arguments=["--IPKernelApp.log_level=CRITICAL"],
                 progress_bar=False,
                 request_save_on_cell_execute=False,
                 stderr_file=sys.stderr,  # where sweeps show their progress

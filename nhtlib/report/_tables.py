@@ -52,7 +52,7 @@ def markdown(frame: pd.DataFrame) -> str:
 
 def escape(text: str) -> str:
     """Text that Markdown will show as it is."""
-    text = text.replace("&", "&amp;").replace("<", "&lt;")
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(" ± ", "&nbsp;±&nbsp;")
     return re.sub(r"([\\`*_\[\]|$~]|:(?=[\w+-]+:))", r"\\\1", text)
 
 
