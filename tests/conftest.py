@@ -13,7 +13,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 # Real data is for the tests that ask for it. No test may reach a network.
-REAL_DATA = os.environ.pop("NHT_DATA", None)
+# It goes on under another name, so that pytest's own workers inherit it.
+REAL_DATA = os.environ.setdefault("NHT_TEST_DATA", os.environ.pop("NHT_DATA", ""))
 os.environ.pop("NHT_MIRROR", None)
 os.environ.update(NHT_OFFLINE="1", DVC_NO_ANALYTICS="1")
 
