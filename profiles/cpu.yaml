@@ -20,9 +20,9 @@ cifar:
   steps: 12000
   lr: 3.0e-3
   eval_size: 2000
-  resnet18:         # a quarter of the width, and so of the variance
-    width: 8
-    init_variance: 0.25
+  resnet18:         # an eighth of the width, and so of the variance
+    width: 4
+    init_variance: 0.125
 
 waterbirds:
   seeds: 3
@@ -39,9 +39,11 @@ celeba:
   seeds: 2
   edition: 30k
   image_size: 32
-  width: 16
-  init_variance: 0.5
-  batch_size: 16
-  steps: 84800      # a summed learning rate of 128, as in the paper
-  lr: 3.0e-3
+  width: 8
+  batch_size: 32
+  # The summed learning rate is 20, where the paper's is 128, so each lambda decays less than the
+  # paper's. A higher rate or a smaller initial variance cannot make that up: at lambda = 1 the
+  # weights then shrink to zero before the network has learnt anything.
+  steps: 20000
+  lr: 2.0e-3
   eval_size: 2000

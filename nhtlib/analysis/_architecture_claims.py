@@ -1,11 +1,11 @@
 """The rules of the `arch.*` claims in data/claims.csv."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
-from nhtlib.analysis._findings import Finding, finished_at, if_seeds_agree, listed
+from nhtlib.analysis._findings import Finding, Rule, finished_at, listed, on_means, within
 
 _CNN, _PLAIN, _GROUP, _BATCH = _MODELS = (
     "simple_cnn",
@@ -17,9 +17,6 @@ _DECAYS = [0.01, 0.1, 1.0]
 _NEEDED = {(m, 0.1) for m in _MODELS} | {(m, d) for m in (_PLAIN, _BATCH) for d in _DECAYS}
 _ORDER = "for the CNN, and ResNet18 with no norm, GroupNorm and BatchNorm"
 
-# A rule takes the means by model and lambda, and gives its answer and our figures.
-_Rule = Callable[[pd.DataFrame], tuple[bool, str]]
-
 
 def judge_architectures(runs: pd.DataFrame, parameters: Mapping[str, int]) -> list[Finding]:
     """Judge runs at rho = 0.95, as `summarise` returns them, and the paper-size models' counts."""
@@ -29,21 +26,12 @@ def judge_architectures(runs: pd.DataFrame, parameters: Mapping[str, int]) -> li
     runs = runs.assign(
         peaked=runs["norm_shape"] == "peak-then-decay", epoch=200 * runs["t_peak"] / runs["steps"]
     )
+    settings = pd.MultiIndex.from_tuples(sorted(_NEEDED), names=["model", "weight_decay"])
+    needs = "all four models, and both of the paper's λ sweeps"
     return [
         Finding("arch.parameters", exact, "; ".join(f"{count:,}" for count in counts)),
-        *(_apply(f"arch.{name}", rule, runs) for name, rule in _RULES.items()),
+        *on_means(runs, settings, needs, _TRENDS, _VALUES),
     ]
-
-
-def _apply(claim: str, rule: _Rule, runs: pd.DataFrame) -> Finding:
-    def on(runs: pd.DataFrame) -> Finding:
-        columns = ["clean_acc", "decay_percent", "peaked", "v_peak", "epoch"]
-        means = runs.groupby(["model", "weight_decay"])[columns].mean()
-        if not set(means.index) >= _NEEDED:
-            return Finding(claim, None, "needs all four models, and both of the paper's λ sweeps")
-        return Finding(claim, *rule(means))
-
-    return if_seeds_agree(on, runs)
 
 
 def _by_model(means: pd.DataFrame, column: str) -> pd.Series:
@@ -52,10 +40,6 @@ def _by_model(means: pd.DataFrame, column: str) -> pd.Series:
 
 def _by_decay(means: pd.DataFrame, model: str, column: str = "clean_acc") -> pd.Series:
     return means.loc[model, column].loc[_DECAYS]
-
-
-def _near(ours: pd.Series, paper: list[float], margin: float) -> bool:
-    return bool((abs(ours - paper).round(9) <= margin).all())
 
 
 def _peak_then_decay(means: pd.DataFrame) -> tuple[bool, str]:
@@ -89,12 +73,12 @@ def _inverted_u(means: pd.DataFrame) -> tuple[bool, str]:
 
 def _accuracy(means: pd.DataFrame) -> tuple[bool, str]:
     accuracy = _by_model(means, "clean_acc")
-    return _near(accuracy, [0.616, 0.698, 0.505, 0.781], 0.05), listed(accuracy, ".1%")
+    return within(accuracy, [0.616, 0.698, 0.505, 0.781], 0.05), listed(accuracy, ".1%")
 
 
 def _batchnorm_decay(means: pd.DataFrame) -> tuple[bool, str]:
     decay = _by_decay(means, _BATCH, "decay_percent")
-    return _near(decay, [4, 66, 97], 10), f"{listed(decay, '.1f')}%"
+    return within(decay, [4, 66, 97], 10), f"{listed(decay, '.1f')}%"
 
 
 def _peak(means: pd.DataFrame) -> tuple[bool, str]:
@@ -107,12 +91,14 @@ def _peak(means: pd.DataFrame) -> tuple[bool, str]:
     return matches[_CNN] and matches.drop(_CNN).any(), ours
 
 
-_RULES: dict[str, _Rule] = {
-    "peak_then_decay": _peak_then_decay,
-    "batchnorm_helps": _batchnorm_helps,
-    "groupnorm_anomaly": _groupnorm_anomaly,
-    "inverted_u": _inverted_u,
-    "accuracy": _accuracy,
-    "batchnorm_decay": _batchnorm_decay,
-    "peak": _peak,
+_TRENDS: dict[str, Rule] = {
+    "arch.peak_then_decay": _peak_then_decay,
+    "arch.batchnorm_helps": _batchnorm_helps,
+    "arch.groupnorm_anomaly": _groupnorm_anomaly,
+    "arch.inverted_u": _inverted_u,
+}
+_VALUES: dict[str, Rule] = {
+    "arch.accuracy": _accuracy,
+    "arch.batchnorm_decay": _batchnorm_decay,
+    "arch.peak": _peak,
 }

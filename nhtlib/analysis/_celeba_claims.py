@@ -1,16 +1,11 @@
 """The rules of the `celeba.*` claims in data/claims.csv."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pandas as pd
 
-from nhtlib.analysis._findings import Finding, finished_at, if_seeds_agree, listed
+from nhtlib.analysis._findings import Finding, Rule, finished_at, listed, on_means, within
 
 _DECAYS = [0.001, 0.1, 1.0]
-
-# A rule takes the means by lambda, and gives its answer and our figures.
-_Rule = Callable[[pd.DataFrame], tuple[bool, str]]
 
 
 def judge_celeba(runs: pd.DataFrame, parameters: int) -> list[Finding]:
@@ -21,25 +16,14 @@ def judge_celeba(runs: pd.DataFrame, parameters: int) -> list[Finding]:
         rises=runs["v_peak"] / runs["v_first"],
         ratio=runs["sq_norm/head"] / runs["sq_norm/conv1"],
     )
+    needs = f"Smiling against Blond_Hair at λ = {listed(_DECAYS, 'g')}"
     return [
         Finding("celeba.parameters", parameters == 286_818, f"{parameters:,}"),
-        *(if_seeds_agree(_on_means(name, rule), runs) for name, rule in _TRENDS.items()),
-        *(_on_means(name, rule)(runs) for name, rule in _VALUES.items()),
+        *on_means(runs, pd.Index(_DECAYS, name="weight_decay"), needs, _TRENDS, _VALUES),
     ]
 
 
-def _on_means(name: str, rule: _Rule) -> Callable[[pd.DataFrame], Finding]:
-    def on(runs: pd.DataFrame) -> Finding:
-        means = runs.groupby("weight_decay").mean(numeric_only=True)
-        if not set(means.index) >= set(_DECAYS):
-            needs = f"needs Smiling against Blond_Hair at λ = {listed(_DECAYS, 'g')}"
-            return Finding(f"celeba.{name}", None, needs)
-        return Finding(f"celeba.{name}", *rule(means.loc[_DECAYS]))
-
-    return on
-
-
-def _moves(column: str, sign: int, form: str) -> _Rule:
+def _moves(column: str, sign: int, form: str) -> Rule:
     return lambda means: (all(sign * np.diff(means[column]) > 0), listed(means[column], form))
 
 
@@ -54,8 +38,8 @@ def _three_regimes(means: pd.DataFrame) -> tuple[bool, str]:
 
 def _accuracy(means: pd.DataFrame) -> tuple[bool, str]:
     ours = means[["test_acc", "test_worst_acc"]].T.to_numpy()
-    gaps = abs(ours - [[0.909, 0.905, 0.902], [0.891, 0.880, 0.870]])
-    return gaps.round(9).max() <= 0.02, "; ".join(listed(row, ".1%") for row in ours)
+    paper = [[0.909, 0.905, 0.902], [0.891, 0.880, 0.870]]
+    return within(ours, paper, 0.02), "; ".join(listed(row, ".1%") for row in ours)
 
 
 def _norms(means: pd.DataFrame) -> tuple[bool, str]:
@@ -63,10 +47,10 @@ def _norms(means: pd.DataFrame) -> tuple[bool, str]:
     return factors.between(1 / 1.5, 1.5).all(), listed(means["v_final"], ".0f")
 
 
-_TRENDS: dict[str, _Rule] = {
-    "norm_order": _moves("v_final", -1, ".0f"),
-    "three_regimes": _three_regimes,
-    "group_order": _moves("test_worst_acc", -1, ".1%"),
-    "layer_ratio": _moves("ratio", 1, ".2f"),
+_TRENDS: dict[str, Rule] = {
+    "celeba.norm_order": _moves("v_final", -1, ".0f"),
+    "celeba.three_regimes": _three_regimes,
+    "celeba.group_order": _moves("test_worst_acc", -1, ".1%"),
+    "celeba.layer_ratio": _moves("ratio", 1, ".2f"),
 }
-_VALUES: dict[str, _Rule] = {"accuracy": _accuracy, "norms": _norms}
+_VALUES: dict[str, Rule] = {"celeba.accuracy": _accuracy, "celeba.norms": _norms}

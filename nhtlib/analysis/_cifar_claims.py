@@ -4,7 +4,15 @@ import numpy as np
 import pandas as pd
 
 from nhtlib.analysis._events import SMALLEST_RISE
-from nhtlib.analysis._findings import Finding, finished_at, if_seeds_agree, in_order, listed, span
+from nhtlib.analysis._findings import (
+    Finding,
+    finished_at,
+    if_seeds_agree,
+    in_order,
+    listed,
+    span,
+    within,
+)
 from nhtlib.analysis._fits import fit_exponent, spearman
 from nhtlib.analysis._shape import SHAPES
 
@@ -49,8 +57,8 @@ def judge_correlation(runs: pd.DataFrame, seeds: pd.DataFrame) -> list[Finding]:
     return [
         if_seeds_agree(_rho_monotone, runs),
         if_seeds_agree(_perfect_shortcut, runs),
-        _near("cifar.rho_accuracy", runs, "clean_acc", [0.782, 0.748, 0.585], 0.05, ".1%"),
-        _near("cifar.rho_reliance", runs, "shortcut_acc", [0.4, 0.7, 0.7], 0.2, ".2f"),
+        _by_rho("cifar.rho_accuracy", runs, "clean_acc", [0.782, 0.748, 0.585], 0.05, ".1%"),
+        _by_rho("cifar.rho_reliance", runs, "shortcut_acc", [0.4, 0.7, 0.7], 0.2, ".2f"),
         _seed_shape(seeds),
         _seed_spread(seeds),
     ]
@@ -131,13 +139,13 @@ def _perfect_shortcut(runs: pd.DataFrame) -> Finding:
     return Finding("cifar.perfect_shortcut", clean <= 0.15 and reliance == 1, ours)
 
 
-def _near(
+def _by_rho(
     claim: str, runs: pd.DataFrame, column: str, paper: list[float], margin: float, form: str
 ) -> Finding:
     means = runs.groupby("rho")[column].mean().reindex(_RHOS[:3])
     if means.isna().any():
         return Finding(claim, None, f"needs ρ = {listed(_RHOS[:3], 'g')} at λ = {_LAMBDA}")
-    return Finding(claim, ((means - paper).abs().round(9) <= margin).all(), listed(means, form))
+    return Finding(claim, within(means, paper, margin), listed(means, form))
 
 
 def _seed_shape(seeds: pd.DataFrame) -> Finding:

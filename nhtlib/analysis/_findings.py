@@ -1,12 +1,17 @@
 """What a rule finds, and the parts that rules share."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 VERDICTS = ("reproduced", "not reproduced", "inconclusive", "needs paper scale", "not run")
+
+# Takes the mean of each setting, and gives its answer and our figures.
+Rule = Callable[[pd.DataFrame], tuple[bool, str]]
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,34 @@ def if_seeds_agree(rule: Callable[[pd.DataFrame], Finding], runs: pd.DataFrame) 
         return finding
     disagreement = f"holds in {sum(answers)} of {len(answers)} seeds taken alone"
     return replace(finding, holds=None, ours=f"{finding.ours}; {disagreement}")
+
+
+def on_means(
+    runs: pd.DataFrame,
+    settings: pd.Index,
+    needs: str,
+    trends: Mapping[str, Rule],
+    values: Mapping[str, Rule],
+) -> list[Finding]:
+    """Apply each claim's rule to the means over seeds at `settings`, which `needs` describes.
+
+    A trend must also hold in each seed alone. A value is a claim about the mean.
+    """
+
+    def apply(claim: str, rule: Rule, runs: pd.DataFrame) -> Finding:
+        means = runs.groupby(settings.names).mean(numeric_only=True)
+        if not settings.isin(means.index).all():
+            return Finding(claim, None, f"needs {needs}")
+        return Finding(claim, *rule(means.loc[settings]))
+
+    return [
+        *(if_seeds_agree(partial(apply, claim, rule), runs) for claim, rule in trends.items()),
+        *(apply(claim, rule, runs) for claim, rule in values.items()),
+    ]
+
+
+def within(ours: ArrayLike, paper: ArrayLike, margin: float) -> bool:
+    return bool((np.abs(np.asarray(ours) - np.asarray(paper)).round(9) <= margin).all())
 
 
 def in_order(claim: str, runs: pd.DataFrame, column: str, order: Sequence[str]) -> Finding:

@@ -1,12 +1,14 @@
 """The rules of the `modular.*` claims in data/claims.csv that a lambda sweep can judge."""
 
+import math
+
 import pandas as pd
 
 from nhtlib.analysis._events import REGIMES
 from nhtlib.analysis._findings import Finding, finished_at, if_seeds_agree, in_order, listed, span
 from nhtlib.analysis._fits import fit_exponent, fit_line
 
-_R2 = 0.97
+R2 = 0.97
 
 
 def judge_modular(runs: pd.DataFrame) -> list[Finding]:
@@ -20,6 +22,17 @@ def judge_modular(runs: pd.DataFrame) -> list[Finding]:
         if_seeds_agree(_three_regimes, runs),
         if_seeds_agree(_fourier, runs),
     ]
+
+
+def delay_r2(runs: pd.DataFrame) -> float:
+    """R² of the delay against 1/λ, for λ from 0.1 to 1.
+
+    NaN unless there are three such values, and every run at them makes a transition.
+    """
+    middle = runs[runs["weight_decay"].between(0.1, 1)]
+    if middle["weight_decay"].nunique() < 3 or middle["delay"].isna().any():
+        return math.nan
+    return fit_line(1 / middle["weight_decay"], middle["delay"]).r2
 
 
 def _grokking(runs: pd.DataFrame) -> Finding:
@@ -50,18 +63,17 @@ def _contraction(runs: pd.DataFrame) -> Finding:
     r2, rate = fitted["contraction_r2"].median(), fitted["contraction_multiple"].median()
     ours = (
         f"median R² {r2:.3f} and median rate {rate:.2f} lr·λ over the {len(fitted)} runs that fit; "
-        f"R² is above {_R2} in {(fitted['contraction_r2'] > _R2).sum()} of them"
+        f"R² is above {R2} in {(fitted['contraction_r2'] > R2).sum()} of them"
     )
-    return Finding("modular.contraction", r2 > _R2 and rate >= 1, ours)
+    return Finding("modular.contraction", r2 > R2 and rate >= 1, ours)
 
 
 def _delay_vs_decay(runs: pd.DataFrame) -> Finding:
     fitted = runs[runs["t_fit"].notna() & (runs["weight_decay"] > 0)]
-    middle = fitted[fitted["weight_decay"].between(0.1, 1)]
-    if middle["weight_decay"].nunique() < 3 or middle["delay"].isna().any():
+    if math.isnan(r2 := delay_r2(fitted)):
         ours = "needs three values of λ from 0.1 to 1, with a transition in every run"
         return Finding("modular.delay_vs_decay", None, ours)
-    r2 = fit_line(1 / middle["weight_decay"], middle["delay"]).r2
+    middle = fitted[fitted["weight_decay"].between(0.1, 1)]
     overall = fit_line(1 / fitted["weight_decay"], fitted["delay_bound"]).r2
     power = fit_exponent(fitted["weight_decay"], fitted["delay_bound"], fitted["delay"].isna())
     ours = (
@@ -71,7 +83,7 @@ def _delay_vs_decay(runs: pd.DataFrame) -> Finding:
     )
     if at_once := (fitted["delay_bound"] <= 0).sum():
         ours += f", which leaves out {at_once} with no delay at all"
-    return Finding("modular.delay_vs_decay", r2 > _R2, ours)
+    return Finding("modular.delay_vs_decay", r2 > R2, ours)
 
 
 def _three_regimes(runs: pd.DataFrame) -> Finding:

@@ -6,15 +6,17 @@ import pandas as pd
 
 from nhtlib.analysis._events import REGIMES
 from nhtlib.analysis._findings import Finding, finished_at, in_order
-from nhtlib.analysis._fits import fit_line, spearman
+from nhtlib.analysis._fits import spearman
+from nhtlib.analysis._modular_claims import R2, delay_r2
 from nhtlib.analysis._shape import SHAPES
+from nhtlib.analysis._summary import SHORTCUT_FREE
 
-# For each task: its shortcut-free accuracy, its first layer, and the paper's central lambda.
+# For each task: its first layer, and the paper's central lambda.
 _DOMAINS = {
-    "modular": ("val_acc", "token", 1),
-    "cifar": ("clean_acc", "conv1", 0.1),
-    "celeba": ("test_worst_acc", "conv1", 0.1),
-    "waterbirds": ("test_worst_acc", "conv1", 0.1),
+    "modular": ("token", 1),
+    "cifar": ("conv1", 0.1),
+    "celeba": ("conv1", 0.1),
+    "waterbirds": ("conv1", 0.1),
 }
 
 
@@ -40,19 +42,17 @@ def judge_separation(table: pd.DataFrame) -> list[Finding]:
 
 
 def _predictions(task: str, runs: pd.DataFrame) -> dict[str, float]:
-    accuracy, first, central = _DOMAINS[task]
+    accuracy, (first, central) = SHORTCUT_FREE[task], _DOMAINS[task]
     means = runs.groupby("weight_decay").mean(numeric_only=True)
     regimes = ("regime", REGIMES) if task == "modular" else ("norm_shape", SHAPES)
     ends = means.index.isin([means.index.min(), means.index.max()])
     usual = runs[runs["weight_decay"] == central].mean(numeric_only=True)
-    middle = runs[runs["weight_decay"].between(0.1, 1)]
-    whole = middle["weight_decay"].nunique() >= 3 and middle["delay"].notna().all()
     return {
         "P1": spearman(means.index, means["v_final"]) <= -0.9,
         "P2": bool(in_order("", runs, *regimes).holds),
         "P3": means.loc[~ends, accuracy].max() > means.loc[ends, accuracy].max(),
         "P4": usual["head_decay_percent"] > usual[f"{first}_decay_percent"],
         "P5": means["separation"].mean() >= 0.5,
-        "P6": whole and fit_line(1 / middle["weight_decay"], middle["delay"]).r2 > 0.97,
+        "P6": delay_r2(runs) > R2,
         "score": means["separation"].mean(),
     }

@@ -11,6 +11,13 @@ from nhtlib.analysis._events import ACCURACY, first_reaching, midpoint_transitio
 from nhtlib.analysis._fits import fit_contraction, spearman
 from nhtlib.analysis._shape import decay_percent, norm_shape, turning_step
 
+# Each task's accuracy where its shortcut is no help.
+SHORTCUT_FREE = {
+    "modular": "val_acc",
+    "cifar": "clean_acc",
+    "waterbirds": "test_worst_acc",
+    "celeba": "test_worst_acc",
+}
 _CHANCE = 0.1  # a border that is right this often says nothing of the class
 _LAYERS = ("head", "conv1", "token")  # the last, and the first of each kind of model
 _NUMBERS = (
@@ -44,13 +51,11 @@ def frequencies_needed(power: Sequence[float], share: float = 0.9) -> int:
 
 
 def _one(run: pd.Series, curve: pd.DataFrame) -> dict[str, Any]:
-    steps, at = curve["step"], curve.set_index("step")
+    steps, at, accuracy = curve["step"], curve.set_index("step"), SHORTCUT_FREE[run["task"]]
     if run["task"] == "modular":
-        accuracy = "val_acc"
         t_fit = first_reaching(steps, curve["train_acc"], ACCURACY)
         t_transition = first_reaching(steps, curve[accuracy], ACCURACY)
     else:
-        accuracy = "clean_acc" if run["task"] == "cifar" else "test_worst_acc"
         t_fit = first_reaching(steps, curve["train_acc"], ACCURACY * curve["train_spurious_acc"])
         informative = run["task"] != "cifar" or (run["rho"] != _CHANCE and run["border"] > 0)
         t_transition = (

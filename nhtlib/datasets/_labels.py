@@ -144,7 +144,7 @@ def _rows(
         at = f"{where}, line {number}"
         if len(cells) <= max(first, *places) or any(cells[len(header) :]):
             raise NhtError(f"{at} has {len(cells)} values, not {len(header)}. Get a fresh copy.")
-        name = "/".join(cells[first].replace("\\", "/").split("/")[-2:])
+        name = image_name(PurePosixPath(cells[first].replace("\\", "/")))
         if name in rows:
             raise NhtError(f"{at} lists {name} a second time. Remove one of the rows.")
         values = bytearray()
