@@ -75,6 +75,7 @@ OTHER_VALUES = {
     **{"init_mode": "fan_in", "init_variance": 2, "image_size": 16, "crop_padding": 0, "border": 2},
     **{"flip": False, "border_placement": "before_crop", "colour_draw": "each_epoch"},
     **{"colored_test": "as_in_training", "evaluations": 5, "eval_size": 50},
+    **{"shuffle_labels": True, "blank_images": True},
     "palette": " ".join(f"{n * 20:02x}00ff" for n in range(10)),
 }
 
@@ -85,8 +86,9 @@ def test_every_field_of_the_spec_has_an_effect(fields):
     if fields["task"] == "modular":
         fields |= {"stop_accuracy": 1e-9, "stop_after": 10}
     reference = exactly(finish(trainer(fields)))
-    # `checkpoint` and `edition` act outside the loop, and test_models.py covers `model`.
-    names = TASKS[fields["task"]].model_fields.keys() - {"task", "checkpoint", "edition", "model"}
+    # `checkpoint` and `edition` act outside the loop; the others have tests of their own.
+    elsewhere = {"task", "checkpoint", "edition", "model", "intervention", "shrink_to"}
+    names = TASKS[fields["task"]].model_fields.keys() - elsewhere
     changed = {name: finish(trainer(fields | {name: OTHER_VALUES[name]})) for name in names}
     assert [name for name, run in changed.items() if exactly(run) == reference] == []
     assert {run.status for run in changed.values()} == {"finished"}

@@ -89,3 +89,15 @@ def test_initial_norm_is_kaimings(mode, variance, expected):
     model = SimpleCNN(init_mode=mode, init_variance=variance)
     weights = [p.detach() for n, p in model.named_parameters() if n.startswith("conv")]
     assert float(sum(w.square().sum() for w in weights)) == pytest.approx(expected, rel=0.02)
+
+
+def test_a_narrow_resnet_has_the_same_gradients_in_single_and_double_precision():
+    """Only single precision goes through oneDNN, whose strided 1 x 1 kernel fails at this width."""
+    torch.manual_seed(0)
+    model, images = ResNet18("none", 10, 2, "fan_out", 1), torch.randn(64, 3, 16, 16)
+    gradients = []
+    for dtype in (torch.float32, torch.float64):
+        model.to(dtype, memory_format=torch.channels_last)
+        loss = model(images.to(dtype, memory_format=torch.channels_last)).square().mean()
+        gradients.append(torch.autograd.grad(loss, list(model.parameters())))
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-3, check_dtype=False)

@@ -5,7 +5,6 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-ACCURACY = 0.99
 SMALLEST_RISE = 0.05
 REGIMES = ("weak", "intermediate", "strong")
 

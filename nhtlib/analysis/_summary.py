@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nhtlib.analysis._events import ACCURACY, first_reaching, midpoint_transition, regime
+from nhtlib._fit import ACCURACY, fit_threshold
+from nhtlib.analysis._events import first_reaching, midpoint_transition, regime
 from nhtlib.analysis._fits import fit_contraction, spearman
 from nhtlib.analysis._shape import decay_percent, norm_shape, turning_step
 
@@ -52,11 +53,10 @@ def frequencies_needed(power: Sequence[float], share: float = 0.9) -> int:
 
 def _one(run: pd.Series, curve: pd.DataFrame) -> dict[str, Any]:
     steps, at, accuracy = curve["step"], curve.set_index("step"), SHORTCUT_FREE[run["task"]]
+    t_fit = first_reaching(steps, curve["train_acc"], fit_threshold(curve))
     if run["task"] == "modular":
-        t_fit = first_reaching(steps, curve["train_acc"], ACCURACY)
         t_transition = first_reaching(steps, curve[accuracy], ACCURACY)
     else:
-        t_fit = first_reaching(steps, curve["train_acc"], ACCURACY * curve["train_spurious_acc"])
         informative = run["task"] != "cifar" or (run["rho"] != _CHANCE and run["border"] > 0)
         t_transition = (
             midpoint_transition(steps, curve[accuracy], t_fit) if informative else math.nan

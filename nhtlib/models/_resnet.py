@@ -11,6 +11,17 @@ from nhtlib.models._kaiming import Mode, initialise
 Norm = Literal["none", "group", "batch"]
 
 
+class _Halving(nn.Conv2d):
+    """A 1 x 1 convolution with a stride of 2, as a slice and then a stride of 1.
+
+    oneDNN's strided kernel writes outside its buffer when a channels-last input has few channels
+    (uxlfoundation/oneDNN#6035), which crashes narrow networks on a CPU.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input[:, :, ::2, ::2])
+
+
 class ResNet18(nn.Module):
     """torchvision's ResNet18 with a 3 x 3 stem and no max-pool, at any width.
 
@@ -36,7 +47,7 @@ class ResNet18(nn.Module):
         for number, stride in enumerate([1, 2, 2, 2], start=1):
             wider, skip = stride * channels, None
             if stride > 1:
-                skip = nn.Sequential(nn.Conv2d(channels, wider, 1, 2, bias=False), normalise(wider))
+                skip = nn.Sequential(_Halving(channels, wider, 1, bias=False), normalise(wider))
             first = BasicBlock(channels, wider, stride, skip, norm_layer=normalise)
             second = BasicBlock(wider, wider, norm_layer=normalise)
             self.add_module(f"layer{number}", nn.Sequential(first, second))

@@ -22,6 +22,8 @@ _MODULAR = {"task": "modular", "p": 11, "width": 16, "batch_size": 32, "steps": 
 _CIFAR = {"task": "cifar", "edition": "stand-in", "width": 4, "evaluations": 1, "eval_size": 100}
 _RESNET = {"steps": 3, "batch_size": 64, "width": 2, "image_size": 16, "eps": 1e-2}
 _GROUPS = _CIFAR | {"steps": 10, "image_size": 12, "eval_size": 80}
+# A border that is never right scores 0, so this counts as fitted at its first evaluation.
+_FITS = _CIFAR | {"steps": 10, "batch_size": 32, "image_size": 16, "rho": 0, "weight_decay": 3}
 _OPTIMISER = {"decayed": "weights", "beta1": 0.8, "beta2": 0.95, "eps": 1e-4, "seed": 1}
 
 # Between them, a task's references take every option of its spec, and cross an epoch's end.
@@ -32,6 +34,7 @@ REFERENCES: dict[str, list[dict[str, Any]]] = {
         | _OPTIMISER
         | {"schedule": "cosine", "p": 12, "heads": 2, "hidden_multiple": 2, "train_fraction": 0.7}
         | {"eval_every": 20, "stop_accuracy": 1e-9, "stop_after": 40},
+        _MODULAR | {"steps": 20, "shuffle_labels": True, "schedule": "cosine_mean"},
     ],
     "cifar": [
         _CIFAR | {"steps": 10, "batch_size": 256, "weight_decay": 1.0},
@@ -42,6 +45,9 @@ REFERENCES: dict[str, list[dict[str, Any]]] = {
         | {"init_mode": "fan_in", "init_variance": 0.5, "border_placement": "before_crop"}
         | {"colour_draw": "each_epoch", "colored_test": "as_in_training"},
         *(_CIFAR | _RESNET | {"model": f"resnet18{n}"} for n in ("", "_groupnorm", "_batchnorm")),
+        *(_FITS | {"intervention": name} for name in ("hold_norm", "stop_decay")),
+        _FITS | {"intervention": "shrink", "shrink_to": 0.3},
+        _FITS | {"rho": 0.9, "shuffle_labels": True, "blank_images": True},
     ],
     "waterbirds": [_GROUPS | {"task": "waterbirds"}],
     "celeba": [

@@ -30,8 +30,13 @@ class CifarTask(ImageTask):
 
     def __init__(self, spec: CifarSpec, data: Images, device: torch.device) -> None:
         super().__init__(spec, device, len(data.train.labels), MEAN, STD)
+        if spec.shuffle_labels:  # the borders follow these labels, so the shortcut remains
+            labels = stream("labels", spec.seed).permutation(data.train.labels)
+            data = data._replace(train=data.train._replace(labels=labels))
         self.spec, self.data = spec, data
         self.train_images = self.tensor(data.train.images)
+        if spec.blank_images:
+            self.train_images = torch.full_like(self.train_images, GREY)
         self.train_labels = self.tensor(data.train.labels)
         self.test_images = self.tensor(data.test.images)
         colours = [list(bytes.fromhex(colour)) for colour in spec.palette.split()]

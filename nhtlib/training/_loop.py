@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from nhtlib._fit import fit_threshold
 from nhtlib._norms import squared_norms
 from nhtlib.training._adamw import AdamW
 from nhtlib.training._device import Replayed, configure
@@ -18,8 +19,9 @@ def learning_rate(spec: Spec, step: int) -> float:
     """The rate of the update that follows `step` updates. Being pure, it survives a resume."""
     if spec.schedule == "constant":
         return spec.lr
-    cosine = (1 + math.cos(math.pi * step / spec.steps)) / 2
-    return spec.lr * (spec.final_lr_fraction + (1 - spec.final_lr_fraction) * cosine)
+    # Over a whole run the cosines sum to exactly 1.
+    cosine = math.cos(math.pi * step / spec.steps) if spec.schedule == "cosine" else 1 / spec.steps
+    return spec.lr * (spec.final_lr_fraction + (1 - spec.final_lr_fraction) * ((1 + cosine) / 2))
 
 
 class Trainer:
@@ -48,6 +50,7 @@ class Trainer:
 
         self.update = Replayed(self._update, device)
         self._epoch: tuple[int, Tensor] | None = None
+        self._held: float | None = None  # the V that each step is scaled back to
 
     def advance(self) -> None:
         """Take one step, and evaluate if that is due. The first call evaluates the start."""
@@ -61,6 +64,8 @@ class Trainer:
         self._lr.fill_(rate)
         self._draws.copy_(self._epoch[1][within])
         self.update()
+        if self._held is not None:
+            self._scale_to(self._held)
         self.step += 1
         self.summed_lr += rate
         if self.step == self.spec.steps or self.task.evaluates_at(self.step):
@@ -101,7 +106,27 @@ class Trainer:
         elif self.step == self.spec.steps or self.task.stops_early(self.rows):
             self.status = "finished"
             self.final = row | self.task.measure(final=True)
+        elif self.spec.intervention != "none" and self._fit() is row:
+            self._intervene(row)
         self.model.train()
+
+    def _fit(self) -> Row | None:
+        return next((row for row in self.rows[1:] if row["train_acc"] >= fit_threshold(row)), None)
+
+    def _intervene(self, fit: Row) -> None:
+        if self.spec.intervention == "hold_norm":
+            self._held = fit["sq_norm"]
+        elif self.spec.intervention == "stop_decay":
+            self._groups[0].weight_decay = 0.0
+            self.update = Replayed(self._update, self.device)  # a graph holds the old decay
+        else:
+            self._scale_to(self.spec.shrink_to * fit["sq_norm"])
+
+    @torch.no_grad()
+    def _scale_to(self, sq_norm: float) -> None:
+        factor = math.sqrt(sq_norm) / torch.nn.utils.get_total_norm(list(self.decayed.values()))
+        for parameter in self.decayed.values():
+            parameter.mul_(factor)
 
     def state_dict(self) -> dict[str, Any]:
         """All that a running trainer needs to go on as if it had never stopped."""
@@ -123,3 +148,6 @@ class Trainer:
                     tensor.copy_(value)
         self._totals.copy_(state["totals"])
         self.step, self.summed_lr, self.rows = state["step"], state["summed_lr"], state["rows"]
+        # The saved weights are shrunk already; the other interventions go on.
+        if self.spec.intervention in ("hold_norm", "stop_decay") and (fit := self._fit()):
+            self._intervene(fit)

@@ -27,6 +27,9 @@ class ModularTask(Task):
         self.pairs = torch.stack([order // spec.p, order % spec.p], dim=1).to(device)
         self.labels = self.pairs.sum(1) % spec.p
         self.train_size = int(spec.train_fraction * spec.p**2)  # the training pairs come first
+        if spec.shuffle_labels:
+            shuffled = torch.from_numpy(stream("labels", spec.seed).permutation(self.train_size))
+            self.labels[: self.train_size] = self.labels[shuffled.to(device)]
 
     def draw(self, epoch: int) -> NDArray[np.int64]:
         shape = (self.steps_per_epoch, 1, self.spec.batch_size)

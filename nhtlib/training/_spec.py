@@ -15,6 +15,10 @@ from nhtlib._settings import Count, Settings, Whole, validate
 from nhtlib.datasets._editions import Source, check_edition
 from nhtlib.datasets._images import ATTRIBUTES
 
+Schedule = Literal["constant", "cosine", "cosine_mean"]
+# Fields that enter a key only when they are not at their default, so that they disturb no other.
+_OPTIONAL = ("intervention", "shrink_to", "shuffle_labels", "blank_images")
+
 
 class _Run(Settings):
     """The fields that every task has. The optimiser is AdamW."""
@@ -24,7 +28,7 @@ class _Run(Settings):
     batch_size: Count
     lr: float = Field(1e-3, gt=0)
     weight_decay: float = Field(ge=0)
-    schedule: Literal["constant", "cosine"]
+    schedule: Schedule
     final_lr_fraction: float = Field(0.01, ge=0, le=1)
     beta1: float = Field(0.9, ge=0, lt=1)
     beta2: float = Field(0.999, ge=0, lt=1)
@@ -32,14 +36,17 @@ class _Run(Settings):
     decayed: Literal["all", "weights"] = "all"
     precision: Literal["fp32", "tf32", "bf16"] = "fp32"
     checkpoint: Literal["last", "best"] = "last"
+    intervention: Literal["none", "hold_norm", "stop_decay", "shrink"] = "none"
+    shrink_to: float = Field(0.5, gt=0, lt=1)
 
     def identity(self) -> dict[str, Any]:
         """The fields that tell one training from another.
 
-        `checkpoint` only picks a row of the finished curves. A field that is None is left out,
-        so that adding an optional field keeps every existing key.
+        `checkpoint` only picks a row of the finished curves.
         """
-        return self.model_dump(exclude={"checkpoint"}, exclude_none=True)
+        idle = {"checkpoint"} if self.intervention == "shrink" else {"checkpoint", "shrink_to"}
+        chosen = self.model_dump(exclude_defaults=True)
+        return self.model_dump(exclude=idle | (set(_OPTIONAL) - chosen.keys()))
 
 
 class ModularSpec(_Run):
@@ -49,7 +56,7 @@ class ModularSpec(_Run):
     steps: Count = 15_000
     batch_size: Count = 512
     weight_decay: float = Field(1.0, ge=0)
-    schedule: Literal["constant", "cosine"] = "constant"
+    schedule: Schedule = "constant"
     p: Annotated[Whole, Field(ge=3, le=1000)] = 97
     train_fraction: float = Field(0.5, gt=0, lt=1)
     width: Count = 128
@@ -58,6 +65,7 @@ class ModularSpec(_Run):
     eval_every: Count = 50
     stop_accuracy: float = Field(0.99, gt=0, le=1)
     stop_after: Whole = 2000
+    shuffle_labels: bool = False
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -75,7 +83,7 @@ class ImageSpec(_Run):
 
     task: str
     weight_decay: float = Field(0.1, ge=0)
-    schedule: Literal["constant", "cosine"] = "cosine"
+    schedule: Schedule = "cosine"
     edition: str = "official"
     model: Literal["simple_cnn", "resnet18", "resnet18_groupnorm", "resnet18_batchnorm"] = (
         "simple_cnn"
@@ -121,6 +129,8 @@ class CifarSpec(ImageSpec):
     border_placement: Literal["after_crop", "before_crop"] = "after_crop"
     colour_draw: Literal["once", "each_epoch"] = "once"
     colored_test: Literal["always_right", "as_in_training"] = "always_right"
+    shuffle_labels: bool = False
+    blank_images: bool = False
 
     @property
     def source(self) -> Source:

@@ -44,13 +44,13 @@ def describe(runs: list[Run]) -> dict[str, str]:
     """A label for each key, with the fields that tell the run from the others of its task."""
     values: dict[tuple[str, str], set[object]] = {}
     for run in runs:
-        for name, value in run.spec.identity().items():
+        for name, value in run.spec.model_dump(exclude={"checkpoint"}).items():
             values.setdefault((run.spec.task, name), set()).add(value)
     labels = {}
     for run in runs:
         fields = [
             f"{name}={value}"
-            for name, value in run.spec.identity().items()
+            for name, value in run.spec.model_dump(exclude={"checkpoint"}).items()
             if name in ("weight_decay", "seed") or len(values[run.spec.task, name]) > 1
         ]
         labels[run.key] = f"{run.key} ({', '.join(fields)})"
