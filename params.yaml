@@ -136,3 +136,29 @@ emergence:
     repeat:
       width: [16, 32, 64, 96, 128]
       weight_decay: [0.1, 0.3, 1]
+
+controls:
+  decay_sweep: {task: cifar, weight_decay: [0, 0.1, 0.3]}
+  border_sweep: {task: cifar, rho: [0.1, 1]}
+  shuffled_sweep: {task: cifar, shuffle_labels: true}
+  blank_sweep: {task: cifar, blank_images: true}
+  constant_sweep: {task: cifar, schedule: cosine_mean, weight_decay: [0.1, 0.3]}
+  intervention_sweep: {task: cifar, intervention: [hold_norm, stop_decay, shrink]}
+  modular_decay_sweep: {task: modular, weight_decay: [0, 1]}
+  modular_shuffled_sweep: {task: modular, shuffle_labels: true}
+  modular_intervention_sweep: {task: modular, intervention: [hold_norm, stop_decay, shrink]}
+  init_sweep:
+    task: cifar
+    init_mode: [fan_out, fan_in]
+    weight_decay: [0.001, 0.01, 0.05, 0.1, 0.3, 0.5, 1]
+    seeds: 1
+  placement_sweep:
+    task: cifar
+    border_placement: before_crop
+    weight_decay: [0.001, 0.01, 0.05, 0.1, 0.3, 0.5, 1]
+    seeds: 1
+  colour_sweep:
+    task: cifar
+    colour_draw: each_epoch
+    weight_decay: [0.001, 0.01, 0.05, 0.1, 0.3, 0.5, 1]
+    seeds: 1

@@ -11,7 +11,14 @@ from nhtlib.training._loop import learning_rate
 from nhtlib.training._spec import make_spec
 
 # It fits after a few evaluations, and has as many still to come.
-FITS = CIFAR | {"rho": 0.3, "batch_size": 50, "steps": 60, "evaluations": 12, "lr": 0.01, "width": 8}
+FITS = CIFAR | {
+    "rho": 0.3,
+    "batch_size": 50,
+    "steps": 60,
+    "evaluations": 12,
+    "lr": 0.01,
+    "width": 8,
+}
 FITS |= {"weight_decay": 1.0, "schedule": "constant", "crop_padding": 0}
 
 

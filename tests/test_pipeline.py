@@ -71,7 +71,7 @@ def test_the_sections_outside_the_pipeline_run_too_and_then_every_claim_has_a_ru
     replace(built / "dvc.yaml", "    foreach:\n", f"    foreach:\n{listed}")
     dvc(built, "repro", "summary")
     ledger = pd.read_csv(built / "reports/claims.csv", index_col="id")
-    assert ledger["ours"].notna().tolist() == [not c.startswith("practice.") for c in ledger.index]
+    assert ledger["ours"].notna().all()
     assert len(pd.read_csv(built / "reports/13_summary/table3.csv")) == 4
 
 

@@ -36,7 +36,8 @@ def summarise(runs: pd.DataFrame, curves: pd.DataFrame) -> pd.DataFrame:
 
     A run that diverged has only NaN, and "diverged" as its `regime` and `norm_shape`.
     """
-    by_run = dict(iter(curves.groupby("run")))
+    # In a table of several tasks, each run has blank columns that belong to the others.
+    by_run = {run: curve.dropna(axis=1, how="all") for run, curve in curves.groupby("run")}
     blank = dict.fromkeys(_NUMBERS, math.nan) | dict.fromkeys(("regime", "norm_shape"), "diverged")
     rows = [
         blank if run["status"] == "diverged" else blank | _one(run, by_run[run["run"]])

@@ -1,5 +1,6 @@
-"""One plot style, and the two kinds of plot that every section needs."""
+"""One plot style, and the kinds of plot that sections share."""
 
+from itertools import cycle
 from typing import Any
 
 import matplotlib as mpl
@@ -60,6 +61,29 @@ def draw_curves(
     axes.set_xlabel("step")
     if legend:
         axes.figure.legend(key.values(), key.keys(), title=legend, loc="outside right upper")
+
+
+def draw_groups(
+    axes: Axes,
+    runs: pd.DataFrame,
+    curves: pd.DataFrame,
+    y: str,
+    by: str,
+    task: str,
+    legend: bool = False,
+) -> None:
+    """One line of `y` against the step for each run of `task`, with a colour for each name in `by`.
+
+    The first name is black, and each keeps its colour from one task to the next.
+    """
+    key = {}
+    for name, colour in zip(runs[by].unique(), cycle([_PALETTE[-1], *_PALETTE[:-1]])):
+        for run in runs.loc[(runs[by] == name) & (runs["task"] == task), "run"]:
+            curve = curves[curves["run"] == run]
+            (key[label(name)],) = axes.plot(curve["step"], curve[y], color=colour, linewidth=1)
+    axes.set_xlabel("step")
+    if legend:
+        axes.figure.legend(key.values(), key.keys(), loc="outside right upper")
 
 
 def draw_seeds(axes: Axes, runs: pd.DataFrame, x: str, y: str, **line: Any) -> None:

@@ -13,7 +13,7 @@ from nhtlib.training._spec import make_spec as _make_spec
 from nhtlib.training._store import locate as _locate
 from nhtlib.training._sweep import fill as _fill
 
-__all__ = ["Results", "count_parameters", "train"]
+__all__ = ["Results", "count_parameters", "train", "train_paper"]
 
 
 def train(sweep: Mapping[str, Any], profile: str) -> Results:
@@ -29,6 +29,16 @@ def train(sweep: Mapping[str, Any], profile: str) -> Results:
     runs = _locate(project, _grid(sweep, _plan.scales(project, profile)))
     _fill(runs, _plan.compute(project))
     return _collect(runs, profile)
+
+
+def train_paper(profile: str) -> list[Results]:
+    """Every run of the sections in `dvc.yaml`, as `params.yaml` has them: one `Results` a task."""
+    project = _Project.find()
+    sections = _plan.section_runs(project, profile=profile).values()
+    runs = list({run.key: run for own in sections for run in own}.values())
+    _fill(runs, _plan.compute(project))
+    tasks = dict.fromkeys(run.spec.task for run in runs)
+    return [_collect([run for run in runs if run.spec.task == task], profile) for task in tasks]
 
 
 def count_parameters(task: str, **fields: Any) -> int:

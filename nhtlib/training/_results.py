@@ -1,12 +1,13 @@
 """Stored runs as tidy tables."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from nhtlib.training._spec import TASKS, ImageSpec, Spec
+from nhtlib.training._spec import ImageSpec, Spec
 from nhtlib.training._store import Run
 
 # A run is at the paper's scale when these fields have their defaults.
@@ -21,7 +22,9 @@ class Results:
 
     Attributes:
         runs: One row per run: `run` (its key), its spec, `status`, `parameters`, `hardware`,
-            `data` (the edition, in words) and the metrics of the reported checkpoint.
+            `data` (the edition, in words) and the metrics of the reported checkpoint. Runs with
+            one `setting` differ only in their seed; those of one `family`, also in their schedule
+            or intervention.
         curves: One row per evaluation: `run`, `step` and the metrics.
         varied: The fields of the spec, other than the seed, that differ between the runs.
         profile: The profile's name.
@@ -53,6 +56,8 @@ def collect(runs: list[Run], profile: str) -> Results:
                 "run": run.key,
                 **_reported(run.spec, record, curves),
                 **run.spec.model_dump(),  # so `lr` is the spec's, not the schedule's last
+                "setting": _apart_from(run.spec, "seed"),
+                "family": _apart_from(run.spec, "seed", "schedule", "intervention", "shrink_to"),
                 "status": record["status"],
                 "parameters": record["parameters"],
                 "hardware": record["origin"]["hardware"],
@@ -69,6 +74,11 @@ def collect(runs: list[Run], profile: str) -> Results:
         paper_scale=all(map(_at_paper_scale, specs)),
         stand_in=any(getattr(spec, "edition", None) == "stand-in" for spec in specs),
     )
+
+
+def _apart_from(spec: Spec, *fields: str) -> str:
+    kept = {name: value for name, value in spec.identity().items() if name not in fields}
+    return hashlib.sha256(repr(kept).encode()).hexdigest()[:16]
 
 
 def _reported(spec: Spec, record: dict[str, Any], curves: pd.DataFrame) -> dict[Any, Any]:
@@ -104,7 +114,6 @@ def _scale(runs: pd.DataFrame) -> str:
     else:
         data = "/".join(sorted(set(runs["data"])))
         size = f"{data}; {each('image_size')} px, width {each('width')}, {each('steps')} steps"
-    settings = [name for name in TASKS[runs["task"].iloc[0]].model_fields if name != "seed"]
-    seeds = runs.groupby(settings)["seed"].nunique()
+    seeds = runs.groupby("setting")["seed"].nunique()
     count = f"{seeds.min()} to {seeds.max()}" if seeds.nunique() > 1 else seeds.max()
     return f"{size}; {count} seed{'s' * int(seeds.max() > 1)}"
