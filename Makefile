@@ -9,7 +9,7 @@ RUN = PYTHON="$(PYTHON)" sh scripts/in-env.sh
 
 paper: ## Rebuild reports/ from the records, training any run that is missing
 	@$(RUN) python -m dvc repro
-	@echo "The paper is reports/paper.html."
+	@echo "The paper is reports/paper.html, and reports/paper.pdf."
 
 test: ## Lint, types and tests
 	@$(RUN) python -m ruff check .
@@ -23,8 +23,8 @@ test-gpu: ## The tests that need a CUDA device
 test-slurm: ## The tests that start a one-node SLURM cluster
 	@NHT_TEST_SLURM=1 $(RUN) python -m pytest tests/test_slurm.py
 
-lab: ## Open the notebooks in JupyterLab
-	@$(RUN) python -m jupyterlab
+lab: ## Open the notebooks in JupyterLab; ARGS are its options
+	@$(RUN) python -m jupyterlab $(ARGS)
 
 smoke: ## The whole pipeline, trained from nothing in scratch/smoke
 	@$(RUN) python -m nhtlib stage smoke

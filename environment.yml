@@ -29,13 +29,15 @@ dependencies:
   - nbconvert>=7.16
   - nbformat>=5.10
   - papermill>=2.6
-  - pypandoc>=1.15
+  - pypandoc>=1.16
   - seaborn>=0.13
+  - typst-py>=0.14
   - hypothesis>=6.100
   - mypy>=1.11
   - psutil>=5.9
   - pytest>=8.2
   - pytest-xdist>=3.5
   - ruff>=0.8
+  - setuptools>=77
   - pip:
       - --editable=.

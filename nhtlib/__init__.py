@@ -4,7 +4,23 @@ The public names are those in `__all__` here and in `training`, `analysis` and `
 Modules whose names start with an underscore are private.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from nhtlib._errors import NhtError
 
-__all__ = ["NhtError"]
+if TYPE_CHECKING:
+    from nhtlib._diagnostics.diagnosis import Diagnosis, diagnose
+    from nhtlib._diagnostics.monitor import NormMonitor
+
+__all__ = ["Diagnosis", "NhtError", "NormMonitor", "diagnose"]
 __version__ = "0.1.0"
+
+# Imported on first use: the monitor needs PyTorch, and a training worker needs none of them.
+_MODULES = {"Diagnosis": "diagnosis", "diagnose": "diagnosis", "NormMonitor": "monitor"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'nhtlib' has no attribute '{name}'")
+    return getattr(import_module(f"nhtlib._diagnostics.{_MODULES[name]}"), name)

@@ -10,10 +10,11 @@ from typing import Annotated
 import typer
 
 from nhtlib._errors import NhtError
+from nhtlib._fit import ACCURACY
 from nhtlib._project import Project
 
 app = typer.Typer(
-    help="Train and check the runs behind the Norm-Hierarchy Transitions reproduction.",
+    help="Reproduce the Norm-Hierarchy Transitions paper, and diagnose your own training.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -33,6 +34,7 @@ Overrides = Annotated[
     typer.Option("--set", "-S", help="Change the profile, as in cifar.edition=jpeg. Repeatable."),
 ]
 Device = Annotated[str | None, typer.Option(help="auto, cpu or cuda.")]
+Workers = Annotated[int | None, typer.Option(help="Runs or SLURM jobs at one time.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -59,7 +61,7 @@ def train(
     time_limit: Annotated[
         str | None, typer.Option(help="Save and stop after this long: 90s, 30m, 2h or 1:30:00.")
     ] = None,
-    workers: Annotated[int | None, typer.Option(help="Runs or SLURM jobs at one time.")] = None,
+    workers: Workers = None,
     device: Device = None,
     backend: Annotated[str | None, typer.Option(help="local or slurm.")] = None,
 ) -> None:
@@ -77,6 +79,88 @@ def train(
 
 
 @app.command()
+def verify(
+    runs: Annotated[
+        list[str] | None,
+        typer.Argument(help="Tasks to sample, or the keys or files of runs. Default: modular."),
+    ] = None,
+    sample: Annotated[int, typer.Option(min=1, help="Runs to draw from each task.")] = 1,
+    seed: Annotated[int | None, typer.Option(help="Fixes the draw.")] = None,
+    workers: Workers = None,
+    device: Device = None,
+) -> None:
+    """Retrain some published runs, and compare them with their records."""
+    from nhtlib.training import _verify
+    from nhtlib.training._plan import compute
+
+    project = Project.find()
+    where = compute(project, workers=workers, device=device)
+    found = _verify.verify(project, _verify.choose(project, runs or (), sample, seed), where)
+    for label, (agrees, words) in found.items():
+        print(f"{'pass' if agrees else 'FAIL'}  {label}: {words}.")
+    if not all(agrees for agrees, _ in found.values()):
+        raise NhtError("a record disagrees. Compare it with the new one in data/cache/verify.")
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(help="A new or empty folder.")]) -> None:
+    """Lay out the pipeline with its published records."""
+    from nhtlib._layout import init
+
+    init(folder)
+    print(f"In {folder}, `dvc repro` now builds the paper. It needs the extra `nhtlib[paper]`.")
+
+
+@app.command()
+def diagnose(
+    log: Annotated[Path, typer.Argument(help="A CSV, TSV or JSON training log.")],
+    like: Annotated[
+        list[Path] | None,
+        typer.Option(help="A finished run of the same task, for a forecast. Repeatable."),
+    ] = None,
+    fit_accuracy: Annotated[float, typer.Option(help="The training accuracy of a fit.")] = ACCURACY,
+    transition_accuracy: Annotated[
+        float, typer.Option(help="The validation accuracy of a transition.")
+    ] = ACCURACY,
+    column: Annotated[
+        list[str] | None, typer.Option(help="ROLE=NAME, as in val_acc=ood_acc. Repeatable.")
+    ] = None,
+    run: Annotated[str | None, typer.Option(help="Which run, if the log holds several.")] = None,
+    percent: Annotated[
+        str | None, typer.Option(help="Which accuracies are in percent: both, train, val or none.")
+    ] = None,
+    decimal: Annotated[str | None, typer.Option(help="The decimal mark: '.' or ','.")] = None,
+    lr: Annotated[float | None, typer.Option(help="A constant, for logs that have none.")] = None,
+    weight_decay: Annotated[float | None, typer.Option(help="Likewise.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Save a plot as .png, .pdf or .svg.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say whether a run has fitted and made a transition, and what its norm did."""
+    from nhtlib._diagnostics.diagnosis import diagnose
+
+    if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise NhtError(f"--plot is '{plot}': give a name that ends in .png, .pdf or .svg.")
+    for pair in column or ():
+        if "=" not in pair:
+            raise NhtError(f"--column takes ROLE=NAME, as in val_acc=ood_acc: {pair!r}.")
+    found = diagnose(
+        log,
+        like or (),
+        fit_accuracy=fit_accuracy,
+        transition_accuracy=transition_accuracy,
+        columns=dict(pair.split("=", 1) for pair in column or ()),
+        run=run,
+        percent=percent,
+        decimal=decimal,
+        lr=lr,
+        weight_decay=weight_decay,
+    )
+    if plot:
+        found.plot().savefig(plot)
+    print(json.dumps(found.to_dict(), indent=2) if as_json else found)
+
+
+@app.command()
 def bench(
     seconds: Annotated[
         float, typer.Option(min=1, help="About how long each round takes a side.")
@@ -84,7 +168,7 @@ def bench(
     device: Device = None,
     as_json: AsJson = False,
 ) -> None:
-    """Time sweeps beside a plain PyTorch script that does the same work."""
+    """Time sweeps beside a plain PyTorch script that does the same work, and the monitor."""
     from nhtlib._bench import compare
 
     found = compare.measure(seconds, device or "auto")
@@ -136,7 +220,7 @@ def notebook(section: str) -> None:
 
 @stage.command()
 def paper() -> None:
-    """Join the executed notebooks into reports/paper.html."""
+    """Join the executed notebooks into reports/paper.html and reports/paper.pdf."""
     from nhtlib.report._paper import assemble
 
     assemble(Project.find())

@@ -9,24 +9,13 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from nhtlib._errors import NhtError
+from nhtlib._layout import PIPELINE, lay_out
 from nhtlib._project import Project
-
-_PIPELINE = (
-    *("dvc.yaml", "params.yaml", ".dvc/config", ".dvcignore"),
-    *("profiles", "notebooks", "nhtlib", "data/claims.csv"),
-)
 
 
 def copy_pipeline(project: Project, folder: Path, profile: str) -> None:
     """Lay out the pipeline in `folder` with no records, no results and no git."""
-    for name in _PIPELINE:
-        source, target = project.root / name, folder / name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if source.is_dir():
-            shutil.copytree(source, target, ignore=shutil.ignore_patterns("__pycache__", ".*"))
-        else:
-            shutil.copy(source, target)
-    (folder / ".dvc" / "config.local").write_text("[core]\n    no_scm = true\n")
+    lay_out(project.root, PIPELINE, folder)
     yaml = YAML()
     params = yaml.load(folder / "params.yaml")
     params["profile"] = profile

@@ -47,3 +47,11 @@ celeba:
   steps: 20000
   lr: 2.0e-3
   eval_size: 2000
+
+folder:             # your own images, in notebooks/your_data.ipynb
+  seeds: 1
+  width: 16
+  init_variance: 0.5
+  steps: 2500
+  lr: 3.0e-3
+  eval_size: 800

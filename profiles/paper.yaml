@@ -37,3 +37,7 @@ celeba:
   steps: 254400     # 100 epochs of 2,544 batches
   lr: 1.0e-3
   precision: tf32
+
+folder:             # your own images, with the model and length of the Waterbirds runs
+  seeds: 3
+  precision: tf32

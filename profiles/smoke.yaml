@@ -40,3 +40,4 @@ waterbirds: &groups
   eval_size: 100
 
 celeba: *groups
+folder: *groups

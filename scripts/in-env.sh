@@ -34,4 +34,8 @@ if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
     fi
     echo "$wanted" >"$stamp"
 fi
+# A ZIP download has no git, which DVC has to be told.
+if [ ! -e .git ] && [ ! -e .dvc/config.local ]; then
+    printf '[core]\n    no_scm = true\n' >.dvc/config.local
+fi
 exec "$@"

@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from helpers import ROOT
@@ -47,3 +48,14 @@ def real_data():
         return Path(REAL_DATA, name)
 
     return find
+
+
+@pytest.fixture
+def companion_logs(real_data):
+    """Each of the companion paper's runs, with the authors' figures, and its log."""
+    runs, curves = (pd.read_csv(real_data("companion") / f"{n}.csv") for n in ("runs", "curves"))
+    logs = curves.groupby("run_id")
+    return [
+        (run, logs.get_group(run.run_id).assign(lr=run.lr, weight_decay=run.weight_decay))
+        for run in runs.itertuples()
+    ]

@@ -9,10 +9,13 @@ import time
 import zipfile
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import torch
 from PIL import Image
 from ruamel.yaml import YAML
 
+from nhtlib.analysis._summary import SHORTCUT_FREE
 from nhtlib.datasets._stand_in import generate
 from nhtlib.training._build import build
 from nhtlib.training._spec import make_spec
@@ -124,3 +127,25 @@ def save(files, path):
             (path / name).parent.mkdir(parents=True, exist_ok=True)
             (path / name).write_bytes(content)
     return path
+
+
+def run_log(weight_decay=1.0, delay=1000):
+    """A run that fits at step 500, and whose V contracts at twice lr x weight decay."""
+    step = np.arange(0, 4001, 100)
+    columns = {
+        "step": step,
+        "sq_norm": 50 + 1000 * np.exp(-2e-3 * weight_decay * step),
+        "train_acc": np.minimum(1, step / 500),
+        "val_acc": np.where(step < 500 + delay, 0.125, 0.995),
+    }
+    return pd.DataFrame(columns).assign(lr=1e-3, weight_decay=weight_decay)
+
+
+def published_logs():
+    """The spec of each published run, and its curves as a user's log."""
+    for path in sorted(ROOT.glob("data/runs/*.json")):
+        record = json.loads(path.read_bytes())
+        spec, curves = make_spec(record["spec"]), pd.DataFrame(record["curves"], dtype=float)
+        curves["val_acc"] = curves[SHORTCUT_FREE[spec.task]]
+        log = curves[["step", "sq_norm", "train_acc", "val_acc", "lr", "summed_lr"]]
+        yield spec, log.assign(weight_decay=spec.weight_decay)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from helpers import ROOT
 
+from nhtlib import diagnose
 from nhtlib._project import Project
 from nhtlib.analysis import summarise
 from nhtlib.training._grid import grid
@@ -44,3 +45,13 @@ def test_our_baseline_runs_lie_among_theirs(authors):
         ("contraction_rate", "rate"),
     ]:
         assert ours[column].between(theirs[their_column].min(), theirs[their_column].max()).all()
+
+
+def test_diagnose_finds_their_steps_and_their_rates(companion_logs):
+    assert len(companion_logs) == 132
+    for run, log in companion_logs:
+        found = diagnose(log)
+        ours = np.array([found.t_fit, found.t_transition], float)
+        np.testing.assert_array_equal(ours, [run.t_mem, run.t_grok], run.run_id)
+        if run.sweep == "lyapunov":
+            assert found.contraction_rate == pytest.approx(-np.log(run.fit_rate), rel=1e-3)

@@ -37,7 +37,7 @@ def test_the_canonical_tree_is_the_same_on_every_python():
         ("_norms.py", ".square()", ".abs()", set(TASKS)),
         ("models/_transformer.py", "F.gelu", "F.relu", {"modular"}),
         ("training/_cifar_task.py", "128.0", "127.0", {"cifar"}),
-        ("training/_groups_task.py", "123.7", "123.0", {"waterbirds", "celeba"}),
+        ("training/_groups_task.py", "123.7", "123.0", {"waterbirds", "celeba", "folder"}),
         ("models/_cnn.py", "relu_()", "tanh_()", set(TASKS) - {"modular"}),
         ("datasets/_transforms.py", "avg_pool2d", "max_pool2d", set(TASKS) - {"modular"}),
     ],

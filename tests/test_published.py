@@ -9,10 +9,9 @@ from helpers import ROOT, dvc, nht
 
 from nhtlib._config import cell_parameters, read_params, section_parameters
 from nhtlib._project import Project
-from nhtlib.training import _sealed
 from nhtlib.training._compute import Compute
-from nhtlib.training._spec import TASKS, make_spec
-from nhtlib.training._store import RECORD_FORMAT, Run
+from nhtlib.training._spec import TASKS
+from nhtlib.training._store import stored_run
 
 PROJECT = Project(ROOT)
 
@@ -26,9 +25,7 @@ def test_every_run_that_the_paper_needs_is_published():
 def test_every_record_is_intact_and_lies_under_its_own_key():
     paths = sorted(PROJECT.runs.glob("*.json"))
     assert paths
-    for path in paths:
-        record = json.loads(b"{" + _sealed.read(path, RECORD_FORMAT, text=True))
-        assert Run(PROJECT, make_spec(record["spec"]), record["maths"]).record == path
+    assert [stored_run(PROJECT, path).record for path in paths] == paths
 
 
 @pytest.mark.parametrize("section", PROJECT.notebooks())

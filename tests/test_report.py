@@ -22,7 +22,7 @@ from nhtlib.report._normalise import normalise
 def test_text_in_a_table_stays_text(text):
     table = _tables.markdown(pd.DataFrame({"name": [text], "other": ["x"]}))
     page = pypandoc.convert_text(table, "html5", "gfm", ["--wrap=none"], verify_format=False)
-    cell = page.split("<td>")[1].split("</td>")[0]
+    cell = page.split("<td>")[1].split("</td>")[0].replace("<span>$</span>", "$")
     assert "<" not in cell
     assert html.unescape(cell) == " ".join(text.split())
 

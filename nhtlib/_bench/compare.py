@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from nhtlib._bench import overhead
 from nhtlib._bench.baseline import now
 from nhtlib._console import say
 from nhtlib._errors import NhtError
@@ -50,9 +51,9 @@ def measure(seconds: float, device: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix="nht") as folder:
         project = Project(Path(folder))
         prepare(project, Source("cifar", "stand-in"))
-        return {name: _compare(name, project, compute, seconds) for name in WORK} | {
-            "machine": machine
-        }
+        found = {name: _compare(name, project, compute, seconds) for name in WORK}
+    say("monitor: timing it in a ResNet18 loop")
+    return found | {"monitor": overhead.measure(torch.device(slots[0])), "machine": machine}
 
 
 def in_words(found: dict[str, Any]) -> str:
@@ -73,6 +74,11 @@ def in_words(found: dict[str, Any]) -> str:
             f"{name:8}speed-up {work['speedup']:.2f} ({rounds}); "
             f"{work['ceiling']:.2f} at the matrix rate, {work['matrix_gflops']:,.0f} GFLOP/s"
         )
+    monitor = found["monitor"]
+    lines.append(
+        f"monitor adds {monitor['overhead']:.2%} to a ResNet18 step of "
+        f"{1000 * monitor['step_seconds']:.0f} ms, measuring every {monitor['every']} steps"
+    )
     return "\n".join(lines)
 
 

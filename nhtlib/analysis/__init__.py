@@ -2,6 +2,7 @@
 
 from nhtlib.analysis._architecture_claims import judge_architectures
 from nhtlib.analysis._celeba_claims import judge_celeba
+from nhtlib.analysis._choice import choose_decay
 from nhtlib.analysis._cifar_claims import judge_correlation, judge_weight_decay
 from nhtlib.analysis._emergence_claims import judge_emergence
 from nhtlib.analysis._findings import Finding
@@ -20,6 +21,7 @@ from nhtlib.analysis._waterbirds_claims import judge_waterbirds
 
 __all__ = [
     "Finding",
+    "choose_decay",
     "group_table",
     "held_out_delays",
     "intervention_delays",

@@ -18,6 +18,7 @@ SHORTCUT_FREE = {
     "cifar": "clean_acc",
     "waterbirds": "test_worst_acc",
     "celeba": "test_worst_acc",
+    "folder": "val_worst_acc",  # a user's test set takes no part in any choice
 }
 _CHANCE = 0.1  # a border that is right this often says nothing of the class
 _LAYERS = ("head", "conv1", "token")  # the last, and the first of each kind of model

@@ -32,6 +32,15 @@ def files(
         yield from _wanted(path, _folder(path) if path.is_dir() else _on_disk(path), wanted, inner)
 
 
+def names(folder: Path) -> list[PurePosixPath]:
+    """The files in `folder`, with none of them read."""
+    return [name for entry, _ in _folder(folder) if not _hidden(name := PurePosixPath(entry))]
+
+
+def _hidden(name: PurePosixPath) -> bool:
+    return any(part.startswith((".", "__MACOSX")) for part in name.parts)
+
+
 @contextmanager
 def _explained(path: Path) -> Iterator[None]:
     try:
@@ -61,7 +70,7 @@ def _wanted(
             raise NhtError(
                 f"{path} holds a path outside its own folder ({entry}). Get a fresh copy."
             )
-        if any(part.startswith((".", "__MACOSX")) for part in name.parts):
+        if _hidden(name):
             continue
         if name.name == inner:
             with opened() as file, _explained(path / name):

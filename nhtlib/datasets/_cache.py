@@ -25,8 +25,8 @@ from nhtlib.datasets._labels import read_labels
 from nhtlib.datasets._stand_in import generate
 
 
-def prepare(project: Project, source: Source) -> None:
-    """Make sure that the cache holds `source` intact, finding or downloading it if not."""
+def prepare(project: Project, source: Source, data: Data | None = None) -> None:
+    """Make sure that the cache holds `source` intact: from `data`, a copy, or a download."""
     folder = _folder(project, source)
     folder.parent.mkdir(parents=True, exist_ok=True)
     seal = folder / "sha256"
@@ -38,7 +38,10 @@ def prepare(project: Project, source: Source) -> None:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         try:
-            _obtain(project, source, folder)
+            if data is None:
+                _obtain(project, source, folder)
+            else:
+                _save(data, folder)
             with replacing(seal) as file:
                 file.write(_checksums(folder))
         finally:
@@ -86,6 +89,8 @@ def _obtain(project: Project, source: Source, folder: Path) -> None:
             raise NhtError(f"the stand-in images changed. Pin them as {found} in _editions.py.")
         _save(generate(source.task, source.size), folder)
         return
+    if source.task == "folder":
+        raise NhtError(f"the cache lacks {wanted.label} at {source.size} px. Call read_images.")
     given = os.environ.get("NHT_DATA")
     places = [Path(given).expanduser().absolute(), project.raw] if given else [project.raw]
     failures = [f"NHT_DATA ({given}) is not a folder"] if given and not places[0].is_dir() else []

@@ -34,7 +34,8 @@ def check(name: str, path: Path) -> dict[str, Any]:
 
 
 def group_counts(task: str, labels: Labels) -> dict[str, list[int]]:
-    group = groups(labels.attributes, task, *_GROUPS[task])
+    first, second = _GROUPS[task]
+    group = groups(labels.attributes, task, first, second)
     return {
         name: np.bincount(group[labels.split == split], minlength=4).tolist()
         for split, name in enumerate(SPLITS)

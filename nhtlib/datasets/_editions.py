@@ -116,8 +116,11 @@ _CELEBA = {
     "stand-in": Edition("98be6b1efdf8d003", "generated stand-in images, not CelebA"),
 }
 
-EDITIONS = {"cifar": _CIFAR, "waterbirds": _WATERBIRDS, "celeba": _CELEBA}
+_FOLDER = {"stand-in": Edition(_WATERBIRDS["stand-in"].pin, "generated stand-in images")}
+
+EDITIONS = {"cifar": _CIFAR, "waterbirds": _WATERBIRDS, "celeba": _CELEBA, "folder": _FOLDER}
 _TITLES = {"cifar": "CIFAR-10", "waterbirds": "Waterbirds", "celeba": "CelebA"}
+_TITLES["folder"] = "your images"
 _CELEBA_FRAME = (178, 218)
 
 # CIFAR-10's pixels have no published checksum, but their channel means are widely quoted to

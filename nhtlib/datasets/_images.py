@@ -17,16 +17,18 @@ class Images(NamedTuple):
 
 
 class Grouped(NamedTuple):
-    """Images with yes-or-no attributes, any two of which divide them into four groups."""
+    """Images with attributes, any two of which divide them into groups."""
 
     images: NDArray[np.uint8]  # (count, size, size, 3), RGB
-    attributes: NDArray[np.uint8]  # (count, attributes), 0 or 1, in the order of ATTRIBUTES
+    attributes: NDArray[np.uint8]  # (count, attributes), in the order of ATTRIBUTES
     split: NDArray[np.uint8]  # (count,), an index into SPLITS
 
 
 Data = Images | Grouped
 SPLITS = ("train", "val", "test")
+MOST_GROUPS = 256
 ATTRIBUTES = {
+    "folder": ("label", "group"),  # a user's own; all other attributes are 0 or 1
     "waterbirds": ("y", "place"),  # 1 is a waterbird, and a background of water
     "celeba": (
         *("5_o_Clock_Shadow", "Arched_Eyebrows", "Attractive", "Bags_Under_Eyes", "Bald", "Bangs"),
@@ -40,7 +42,9 @@ ATTRIBUTES = {
 }
 
 
-def groups(attributes: NDArray[np.uint8], task: str, first: str, second: str) -> NDArray[np.int64]:
-    """Each image's group: twice its `first` attribute, plus its `second`."""
+def groups(
+    attributes: NDArray[np.uint8], task: str, first: str, second: str, values: int = 2
+) -> NDArray[np.int64]:
+    """Each image's group: its `first` attribute times the `values` of its `second`, plus that."""
     high, low = (attributes[:, ATTRIBUTES[task].index(name)] for name in (first, second))
-    return np.asarray(2 * high + low, np.int64)
+    return values * high.astype(np.int64) + low

@@ -1,7 +1,5 @@
 """Reads the label files of Waterbirds (Sagawa et al., 2020) and CelebA (Liu et al., 2015)."""
 
-import codecs
-import csv
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
@@ -10,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nhtlib import _delimited
 from nhtlib._errors import NhtError
 from nhtlib.datasets._archive import files, is_web_page
 from nhtlib.datasets._images import ATTRIBUTES
@@ -105,18 +104,12 @@ def _lines(where: Path, content: bytes) -> Iterator[tuple[int, list[str]]]:
             f"{where} is a web page, not labels: the server sent an error or quota page. "
             "Download it again."
         )
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-    lines = text.splitlines()
-    separator = max(",;\t|", key=text.count)
-    spaced = 2 * text.count(separator) < sum(map(bool, lines))
-    table = map(str.split, lines) if spaced else csv.reader(lines, delimiter=separator)
-    try:
-        for number, cells in enumerate(table, start=1):
-            if any(cells := [cell.strip(' \t\xa0"') for cell in cells]):
-                yield number, cells
-    except csv.Error as error:
-        raise NhtError(f"{where} is not a table ({error}). Get a fresh copy.") from None
+    text = _delimited.text(content).read()
+    separator = max(_delimited.SEPARATORS[:-1], key=text.count)
+    spaced = 2 * text.count(separator) < sum(map(bool, text.splitlines()))
+    for number, cells in _delimited.lines(where, content, " " if spaced else separator):
+        if any(cells := list(map(_delimited.trim, cells))):
+            yield number, cells
 
 
 def _header(where: Path, lines: Iterator[tuple[int, list[str]]], names: Sequence[str]) -> list[str]:

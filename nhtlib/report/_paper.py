@@ -1,40 +1,82 @@
-"""Joins the executed notebooks into one HTML file that needs no network."""
+"""Joins the executed notebooks into one HTML file and one PDF, with no network, TeX or browser."""
 
+import tempfile
 from pathlib import Path
 
 import nbformat
 import pypandoc
-from nbconvert import MarkdownExporter
-from traitlets.config import Config
+import typst
+from nbformat import NotebookNode
 
 from nhtlib._config import staged
 from nhtlib._errors import NhtError
 from nhtlib._project import Project
+from nhtlib.report._overview import overview
 
-TITLE = "Norm-Hierarchy Transitions in Representation Learning"
-SUBTITLE = "An independent reproduction of Truong and Truong (arXiv 2603.07323)"
+TITLE = "An independent reproduction of “Norm-Hierarchy Transitions in Representation Learning”"
 _HERE = Path(__file__).parent
+_READER = "gfm+attributes-yaml_metadata_block-autolink_bare_uris-emoji"
+_COMMON = [
+    *("--standalone", "--wrap=none", "--number-sections", f"--lua-filter={_HERE / 'paper.lua'}"),
+    *("--metadata=lang:en", f"--metadata=title:{TITLE}", "--metadata=author:nhtlib"),
+]
 
 
 def assemble(project: Project) -> None:
-    """nbconvert makes Markdown, and pandoc the page: nbconvert's own loads its maths online."""
-    settings = Config()
-    settings.ExtractOutputPreprocessor.enabled = False  # the template embeds the images
-    settings.TagRemovePreprocessor.remove_cell_tags = {"parameters"}  # the injected cell stays
-    template = (_HERE / "paper.md.j2").read_text(encoding="utf-8")
-    exporter = MarkdownExporter(config=settings, raw_template=template)
-    sections = []
+    """pandoc makes both from one Markdown text. nbconvert's own HTML loads its maths online."""
+    cells = []
     for notebook in staged(project).values():
         executed = project.reports / notebook.name
         if not executed.exists():
             raise NhtError(f"{project.show(executed)} is missing. Run `dvc repro`.")
-        sections.append(exporter.from_notebook_node(nbformat.read(executed, as_version=4))[0])
+        cells += nbformat.read(executed, as_version=4).cells
+    references = (project.root / "notebooks" / "references.md").read_text(encoding="utf-8")
+
+    def text(code: bool) -> str:
+        body = (part for cell in cells for part in _markdown(cell, code))
+        return "\n\n".join([overview(project), *body, references])
 
     style = (_HERE / "paper.css").read_text(encoding="utf-8")
     options = [
-        *("--standalone", "--mathml", "--toc", "--toc-depth=1", "--wrap=none"),
-        *("--metadata=lang:en", f"--metadata=title:{TITLE}", f"--metadata=subtitle:{SUBTITLE}"),
+        *("--mathml", "--toc", "--toc-depth=1", "--metadata=toc-title:Contents"),
         *("--variable=document-css:", f"--variable=header-includes:<style>{style}</style>"),
     ]
-    page = pypandoc.convert_text("\n\n".join(sections), "html5", "gfm-yaml_metadata_block", options)
+    page = pypandoc.convert_text(text(code=True), "html5", _READER, [*_COMMON, *options])
     (project.reports / "paper.html").write_text(page, encoding="utf-8")
+    (project.reports / "paper.pdf").write_bytes(_pdf(text(code=False)))
+
+
+def _pdf(markdown: str) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="nht") as folder:
+        options = [*_COMMON, f"--template={_HERE / 'paper.typ'}", "--extract-media=media"]
+        source = pypandoc.convert_text(markdown, "typst", _READER, options, cworkdir=folder)
+        (main := Path(folder, "paper.typ")).write_text(source, encoding="utf-8")
+        try:
+            # Typst's own fonts only, so that every machine sets the same pages.
+            return typst.compile(str(main), ignore_system_fonts=True)
+        except typst.TypstError as error:
+            raise NhtError(f"the PDF cannot be set: {error}. Mend that notebook's text.") from None
+
+
+def _markdown(cell: NotebookNode, code: bool) -> list[str]:
+    """A cell's text, or its outputs; with `code`, these come under its folded source."""
+    tags = cell.metadata.get("tags", [])
+    if cell.cell_type != "code":
+        return [cell.source] if cell.cell_type == "markdown" else []
+    parts = []
+    if code and "parameters" not in tags:  # the injected cell has the values in force
+        title = "Parameters" if "injected-parameters" in tags else "Code"
+        parts += [f"<details><summary>{title}</summary>", _fenced(cell.source), "</details>"]
+    for output in cell.outputs:
+        data = output.get("data", {})
+        if "image/png" in data:
+            parts.append(f"![](data:image/png;base64,{''.join(data['image/png'].split())})")
+        elif "text/markdown" in data:
+            parts.append(data["text/markdown"])
+        else:
+            parts.append(_fenced(output.get("text") or data.get("text/plain", ""), "text"))
+    return parts
+
+
+def _fenced(text: str, language: str = "python") -> str:
+    return f"``````{language}\n{text}\n``````"

@@ -23,19 +23,23 @@ def prepare(project: Project) -> None:
     Stages depend on these copies, so running or saving a notebook in JupyterLab reruns nothing.
     """
     compute(project)
-    section_runs(project, list(project.notebooks()))
-    params = read_params(project)
-    (project.root / "build" / "notebooks").mkdir(parents=True, exist_ok=True)
+    sections = section_runs(project, list(project.notebooks()))
+    params, build = read_params(project), project.root / "build"
+    (build / "notebooks").mkdir(parents=True, exist_ok=True)
+    # The controls score every section's runs, and so depend on this list of them.
+    runs = {f"{run.key} {run.spec.checkpoint}\n" for own in sections.values() for run in own}
+    (build / "runs.txt").write_text("".join(sorted(runs)))
+    overridden = []
     for section, path in project.notebooks().items():
         used = section_parameters(project, section, params)
-        for name, value in cell_parameters(path).items():
-            if name != "profile" and value != used[name]:
-                say(
-                    f"Note: `{name}` in {project.show(path)} differs from {section}.{name} in "
-                    "params.yaml. The pipeline uses params.yaml; JupyterLab uses the cell."
-                )
-        notebook = normalise(_read(path), outputs=False)
-        nbformat.write(notebook, project.root / "build" / "notebooks" / path.name)
+        if names := [name for name, value in cell_parameters(path).items() if value != used[name]]:
+            overridden.append(f"{path.stem} ({', '.join(names)})")
+        nbformat.write(normalise(_read(path), outputs=False), build / "notebooks" / path.name)
+    if overridden:
+        say(
+            f"Note: the parameters cell differs from params.yaml in {', '.join(overridden)}. "
+            "The pipeline uses params.yaml; JupyterLab uses the cell."
+        )
 
 
 def execute(project: Project, section: str) -> None:

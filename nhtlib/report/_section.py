@@ -9,15 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from IPython.core.getipython import get_ipython
 from IPython.display import Image, Markdown, display
 from matplotlib.figure import Figure
 
-from nhtlib._config import staged
+from nhtlib._config import read_params, section_parameters, staged
 from nhtlib._errors import NhtError, unknown
+from nhtlib._plotting import label
 from nhtlib._project import Project
 from nhtlib.analysis._findings import Finding, verdict
 from nhtlib.report import _ledger, _tables
-from nhtlib.report._style import label, label_log_axes, use_style
+from nhtlib.report._style import label_log_axes, use_style
 from nhtlib.training._results import Results, joint_scale
 
 # The pipeline sets this to the section that it is running.
@@ -25,7 +27,7 @@ STAGE_VARIABLE = "NHT_STAGE"
 
 
 class Section:
-    """Shows and saves the results of the notebook `notebooks/NN_<name>.ipynb`.
+    """Shows and saves the results of the notebook `NN_<name>.ipynb` or `<name>.ipynb`.
 
     Under the pipeline the files go to `reports/`. Anywhere else, as in JupyterLab, they go to
     `scratch/`, so that trying something out never disturbs the paper.
@@ -33,7 +35,9 @@ class Section:
 
     def __init__(self, name: str) -> None:
         self._project, self._name = Project.find(), name
-        notebooks, stage = self._project.notebooks(), os.environ.get(STAGE_VARIABLE)
+        unnumbered = (self._project.root / "notebooks").glob("[!0-9]*.ipynb")
+        notebooks = {path.stem: path for path in unnumbered} | self._project.notebooks()
+        stage = os.environ.get(STAGE_VARIABLE)
         if name not in notebooks:
             raise NhtError(unknown("section", name, notebooks))
         if stage not in (None, name):
@@ -44,10 +48,16 @@ class Section:
         self._top = self._project.reports if stage else self._project.root / "scratch"
         self._findings: dict[str, dict[str, Any]] = {"metrics": {}, "verdicts": {}, "tables": {}}
         use_style()
+        if not stage and name in self._project.notebooks():
+            self._explain_parameters()
 
     def say(self, text: str) -> None:
         """Show Markdown. A sentence that states a result is built here from the computed value."""
         display(Markdown(text))
+
+    def note(self, text: str) -> None:
+        """Show text as it is, whatever a user's labels or file names have put in it."""
+        self.say(_tables.escape(text))
 
     def figure(self, figure: Figure, name: str, caption: str, *results: Results | str) -> None:
         """Stamp the figure with its scale and data edition, show it, and save it as PNG and PDF.
@@ -110,7 +120,7 @@ class Section:
             rows.append([claim["claim"], claim["paper"], finding.ours, word])
         self._save_findings()
         frame = pd.DataFrame(rows, columns=["claim", "paper", "ours", "verdict"])
-        self.say(f"**Verdicts** ({_tables.escape(scale)})\n\n{_tables.markdown(frame)}")
+        self.say(f"**Table.** Verdicts ({_tables.escape(scale)}).\n\n{_tables.markdown(frame)}")
 
     def metrics(self, **numbers: float) -> None:
         """Record headline numbers for `dvc metrics show`, to four digits."""
@@ -127,12 +137,29 @@ class Section:
         _write_json(metrics, self._top / "metrics.json")
         return ledger
 
+    def _explain_parameters(self) -> None:
+        """Outside the pipeline, say which of the notebook's values are not those of params.yaml."""
+        used = section_parameters(self._project, self._name, read_params(self._project))
+        here = getattr(get_ipython(), "user_ns", {})
+        if names := [f"`{n}`" for n in used if n in here and not _same(here[n], used[n])]:
+            self.say(
+                f"*This run differs from `params.yaml` in {', '.join(names)}. It writes to "
+                "`scratch/`; the paper is built with the values in `params.yaml`.*"
+            )
+
     def _file(self, name: str) -> Path:
         (self._top / self._notebook).mkdir(parents=True, exist_ok=True)
         return self._top / self._notebook / name
 
     def _save_findings(self) -> None:
         _write_json(self._findings, _ledger.findings_file(self._top, self._notebook))
+
+
+def _same(ours: object, theirs: object) -> bool:
+    try:
+        return bool(ours == theirs)
+    except ValueError:  # a NumPy array, which params.yaml cannot hold
+        return False
 
 
 def _scale(results: Sequence[Results | str]) -> str:

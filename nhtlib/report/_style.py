@@ -11,16 +11,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
-# Okabe and Ito's colours, which stay apart under colour blindness. Vermilion is the paper's alone.
-OURS, PAPER = "#0072b2", "#d55e00"
-_PALETTE = [OURS, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
+from nhtlib._plotting import OURS, PALETTE, label
+
 WIDTH = 9.0  # inches
 
 
 def use_style() -> None:
     """Start from Matplotlib's defaults, so that a user's own settings cannot change the bytes."""
     mpl.rcdefaults()
-    sns.set_theme(context="paper", style="ticks", palette=_PALETTE, font="DejaVu Sans")
+    sns.set_theme(context="paper", style="ticks", palette=PALETTE, font="DejaVu Sans")
     mpl.rcParams.update(
         {
             "axes.spines.right": False,
@@ -77,7 +76,7 @@ def draw_groups(
     The first name is black, and each keeps its colour from one task to the next.
     """
     key = {}
-    for name, colour in zip(runs[by].unique(), cycle([_PALETTE[-1], *_PALETTE[:-1]])):
+    for name, colour in zip(runs[by].unique(), cycle([PALETTE[-1], *PALETTE[:-1]])):
         for run in runs.loc[(runs[by] == name) & (runs["task"] == task), "run"]:
             curve = curves[curves["run"] == run]
             (key[label(name)],) = axes.plot(curve["step"], curve[y], color=colour, linewidth=1)
@@ -94,6 +93,15 @@ def draw_seeds(axes: Axes, runs: pd.DataFrame, x: str, y: str, **line: Any) -> N
     axes.scatter(runs[x], runs[y], s=18, color=line["color"], alpha=0.7, linewidths=0, zorder=3)
 
 
+def draw_table(axes: Axes, shares: pd.DataFrame) -> None:
+    """Shares from 0 to 1 as coloured cells, each with its percentage. A NaN is left blank."""
+    names = {"xticklabels": shares.columns, "yticklabels": shares.index}
+    ticks: dict[str, Any] = {axis: list(map(label, values)) for axis, values in names.items()}
+    style = {"vmin": 0, "vmax": 1, "cmap": "viridis", "annot": True, "fmt": ".0%", "cbar": False}
+    sns.heatmap(shares.to_numpy(float), ax=axes, **style, **ticks)
+    axes.tick_params(labelrotation=0, length=0)
+
+
 def label_log_axes(figure: Figure) -> None:
     """Plain numbers on logarithmic axes, and enough of them where the range is short."""
     for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
@@ -105,8 +113,3 @@ def label_log_axes(figure: Figure) -> None:
             axis.set_major_locator(LogLocator(subs=ticks, numticks=12))
             axis.set_major_formatter("{x:,g}")
             axis.set_minor_locator(NullLocator())
-
-
-def label(value: object) -> str:
-    """A value as plot text. A dollar sign would otherwise start maths."""
-    return f"{value:g}" if isinstance(value, float) else str(value).replace("$", r"\$")

@@ -29,6 +29,8 @@ HEADINGS = {
     "test_acc": "mean",
     "test_weighted_acc": "train-weighted mean",
     "test_worst_acc": "worst group",
+    "val_acc": "validation accuracy",
+    "val_worst_acc": "worst validation group",
     "delay_before": "delay of its twin",
     "auroc": "AUROC",
     "lead": "lead (steps)",
@@ -56,7 +58,8 @@ def markdown(frame: pd.DataFrame) -> str:
 def escape(text: str) -> str:
     """Text that Markdown will show as it is."""
     text = text.replace("&", "&amp;").replace("<", "&lt;").replace(" ± ", "&nbsp;±&nbsp;")
-    return re.sub(r"([\\`*_\[\]|$~]|:(?=[\w+-]+:))", r"\\\1", text)
+    text = re.sub(r"([\\`*_\[\]|$~{]|:(?=[\w+-]+:))", r"\\\1", text)
+    return text.replace("\\$", "<span>\\$</span>")  # else JupyterLab would pair them as maths
 
 
 def latex(frame: pd.DataFrame, caption: str) -> str:

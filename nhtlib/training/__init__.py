@@ -1,8 +1,10 @@
 """Sweeps, served from the run store. PyTorch is imported only when a run is missing."""
 
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from nhtlib._errors import NhtError as _NhtError
 from nhtlib._project import Project as _Project
 from nhtlib.training import _plan
 from nhtlib.training._grid import grid as _grid
@@ -13,7 +15,10 @@ from nhtlib.training._spec import make_spec as _make_spec
 from nhtlib.training._store import locate as _locate
 from nhtlib.training._sweep import fill as _fill
 
-__all__ = ["Results", "count_parameters", "train", "train_paper"]
+if TYPE_CHECKING:
+    from nhtlib.datasets._own import OwnImages
+
+__all__ = ["Results", "count_parameters", "read_images", "train", "train_paper"]
 
 
 def train(sweep: Mapping[str, Any], profile: str) -> Results:
@@ -39,6 +44,32 @@ def train_paper(profile: str) -> list[Results]:
     _fill(runs, _plan.compute(project))
     tasks = dict.fromkeys(run.spec.task for run in runs)
     return [_collect([run for run in runs if run.spec.task == task], profile) for task in tasks]
+
+
+def read_images(
+    images: str | Path | None,
+    labels: str | Path | None,
+    image_size: int = 32,
+    columns: Mapping[str, str] | None = None,
+) -> "OwnImages":
+    """Decode a folder of `images`, which the CSV file `labels` lists, for `train` to use.
+
+    Relative paths start at the project's root. With neither, it gives generated patterns.
+    `columns` names the column for any of "file", "label", "group" and "split".
+
+        data = read_images("birds", "birds/labels.csv")
+        train(data.fields | {"weight_decay": [0.01, 0.1]}, "cpu")
+    """
+    from nhtlib.datasets import _own
+
+    size = _make_spec({"task": "folder", "image_size": image_size}).model_dump()["image_size"]
+    if images is None and labels is None:
+        return _own.example(size)
+    if images is None or labels is None:
+        raise _NhtError("give both `images`, a folder, and `labels`, a CSV file.")
+    project = _Project.find()
+    folder, table = (project.root / Path(path).expanduser() for path in (images, labels))
+    return _own.read(project, folder, table, size, columns or {})
 
 
 def count_parameters(task: str, **fields: Any) -> int:

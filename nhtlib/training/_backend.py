@@ -3,7 +3,7 @@
 import os
 from typing import Literal, NamedTuple, Protocol
 
-from nhtlib.training._maths import PACKAGE
+from nhtlib._layout import PACKAGE
 from nhtlib.training._store import Run
 
 

@@ -53,6 +53,7 @@ REFERENCES: dict[str, list[dict[str, Any]]] = {
     "celeba": [
         _GROUPS | {"task": "celeba", "target": "Male", "spurious": "Young", "crop_padding": 2}
     ],
+    "folder": [_GROUPS | {"task": "folder", "label_count": 3, "group_count": 3}],
 }
 
 

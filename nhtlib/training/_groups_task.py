@@ -1,4 +1,4 @@
-"""Waterbirds and CelebA: a yes-or-no label, and a spurious attribute that goes with it."""
+"""Waterbirds, CelebA and a user's own images: a label, and a spurious attribute."""
 
 import math
 
@@ -14,21 +14,22 @@ from nhtlib.training._image_task import ImageTask, first_of_each
 from nhtlib.training._spec import GroupsSpec
 from nhtlib.training._task import Row, logit_scale
 
-GROUPS = 4
 MEAN, STD = (123.7, 116.3, 103.5), (58.4, 57.1, 57.4)  # ImageNet's, from 0 to 255
 
 
 class GroupsTask(ImageTask):
-    """A group is twice the label, plus the spurious attribute."""
+    """A group is a label with a value of the spurious attribute. The label varies slowest."""
 
     def __init__(self, spec: GroupsSpec, data: Grouped, device: torch.device) -> None:
         self.spec, self.split = spec, data.split
-        self.group = groups(data.attributes, spec.task, *spec.pair)
+        self.group = groups(data.attributes, spec.task, *spec.pair, spec.spurious_values)
+        self.groups = spec.classes * spec.spurious_values
         self.train_rows = np.flatnonzero(data.split == 0)
         super().__init__(spec, device, len(self.train_rows), MEAN, STD)
-        self.images, self.labels = self.tensor(data.images), self.tensor(self.group // 2)
+        self.images = self.tensor(data.images)
+        self.labels = self.tensor(self.group // spec.spurious_values)
         self.counts = [
-            np.bincount(self.group[data.split == split], minlength=GROUPS)
+            np.bincount(self.group[data.split == split], minlength=self.groups)
             for split in range(len(SPLITS))
         ]
 
@@ -46,13 +47,15 @@ class GroupsTask(ImageTask):
     def measure(self, final: bool) -> Row:
         """Each group is sampled alike, and means weigh the groups by their full size."""
         train = self.counts[0]
-        # The best that the spurious attribute alone can do: the commoner label for each value.
-        row = {"train_spurious_acc": float(train.reshape(2, 2).max(0).sum() / train.sum())}
+        # The best that the spurious attribute alone can do: the commonest label for each value.
+        right = train.reshape(self.spec.classes, -1).max(0).sum()
+        row = {"train_spurious_acc": float(right / train.sum())}
+        each = max(1, self.spec.eval_size // self.groups)
         for split, (name, counts) in enumerate(zip(SPLITS, self.counts, strict=True)):
-            sample = None if final and name != "train" else self.spec.eval_size // GROUPS
+            sample = None if final and name != "train" else each
             accuracy, loss, yes, scale = self._by_group(split, sample)
-            row |= {f"{name}_acc/{group}": float(accuracy[group]) for group in range(GROUPS)}
-            row |= {f"{name}_count/{group}": int(counts[group]) for group in range(GROUPS)}
+            row |= {f"{name}_acc/{group}": float(accuracy[group]) for group in range(self.groups)}
+            row |= {f"{name}_count/{group}": int(counts[group]) for group in range(self.groups)}
             row |= {
                 f"{name}_acc": _mean(accuracy, counts),
                 f"{name}_worst_acc": float(min(accuracy[counts > 0], default=math.nan)),
@@ -68,7 +71,7 @@ class GroupsTask(ImageTask):
         self, split: int, sample: int | None
     ) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64], float]:
         """Accuracy, loss and share of 1s predicted, NaN for an empty group; and the logit scale."""
-        means = np.full((3, GROUPS), math.nan)
+        means = np.full((3, self.groups), math.nan)
         if not self.counts[split].any():
             return means[0], means[1], means[2], math.nan
         rows = first_of_each(np.where(self.split == split, self.group, -1), sample)
@@ -76,7 +79,7 @@ class GroupsTask(ImageTask):
         features = self.features(len(rows), lambda part: self.images[index[part]].float())
         logits, labels = self.model.head(features), self.labels[index]
         predicted, loss = logits.argmax(1), F.cross_entropy(logits, labels, reduction="none")
-        values = torch.stack([predicted == labels, loss, predicted]).cpu().double().numpy()
+        values = torch.stack([predicted == labels, loss, predicted == 1]).cpu().double().numpy()
         for group in np.flatnonzero(self.counts[split]):
             means[:, group] = values[:, self.group[rows] == group].mean(1)
         return means[0], means[1], means[2], logit_scale(logits)

@@ -11,13 +11,15 @@ import json
 from pathlib import Path
 from typing import Any
 
-PACKAGE = Path(__file__).parents[1]
+from nhtlib._layout import PACKAGE
+
 REGISTRY = Path(__file__).with_name("maths.json")
 _MODULES = {
     "modular": "_modular_task",
     "cifar": "_cifar_task",
     "waterbirds": "_groups_task",
     "celeba": "_groups_task",
+    "folder": "_groups_task",
 }
 
 

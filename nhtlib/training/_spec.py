@@ -6,14 +6,14 @@ This file holds values and their checks, never training maths: it is not fingerp
 import re
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from nhtlib._errors import NhtError, unknown
 from nhtlib._settings import Count, Settings, Whole, validate
 from nhtlib.datasets._editions import Source, check_edition
-from nhtlib.datasets._images import ATTRIBUTES
+from nhtlib.datasets._images import ATTRIBUTES, MOST_GROUPS
 
 Schedule = Literal["constant", "cosine", "cosine_mean"]
 # Fields that enter a key only when they are not at their default, so that they disturb no other.
@@ -79,8 +79,6 @@ class ModularSpec(_Run):
 class ImageSpec(_Run):
     """The fields that every image task has."""
 
-    classes: ClassVar[int] = 2
-
     task: str
     weight_decay: float = Field(0.1, ge=0)
     schedule: Schedule = "cosine"
@@ -96,6 +94,10 @@ class ImageSpec(_Run):
     flip: bool = True
     evaluations: Count
     eval_size: Count
+
+    @property
+    def classes(self) -> int:
+        return 2
 
     @property
     def source(self) -> Source:
@@ -114,8 +116,6 @@ class ImageSpec(_Run):
 class CifarSpec(ImageSpec):
     """CIFAR-10 with a coloured border that gives the class away with probability `rho`."""
 
-    classes: ClassVar[int] = 10
-
     task: Literal["cifar"] = "cifar"
     steps: Count = 39_200
     batch_size: Count = 256
@@ -131,6 +131,10 @@ class CifarSpec(ImageSpec):
     colored_test: Literal["always_right", "as_in_training"] = "always_right"
     shuffle_labels: bool = False
     blank_images: bool = False
+
+    @property
+    def classes(self) -> int:
+        return 10
 
     @property
     def source(self) -> Source:
@@ -156,7 +160,7 @@ class CifarSpec(ImageSpec):
 
 
 class GroupsSpec(ImageSpec):
-    """Images with a yes-or-no label, and a spurious attribute."""
+    """Images with a label, and a spurious attribute."""
 
     batch_size: Count = 64
     crop_padding: Whole = 0
@@ -167,6 +171,10 @@ class GroupsSpec(ImageSpec):
     @abstractmethod
     def pair(self) -> tuple[str, str]:
         """The attributes that are the label and the spurious one."""
+
+    @property
+    def spurious_values(self) -> int:
+        return 2
 
 
 class WaterbirdsSpec(GroupsSpec):
@@ -204,12 +212,36 @@ class CelebaSpec(GroupsSpec):
         return self
 
 
-Spec = ModularSpec | CifarSpec | WaterbirdsSpec | CelebaSpec
+class FolderSpec(GroupsSpec):
+    """A user's own images. `read_images` gives the edition and the two counts."""
+
+    task: Literal["folder"] = "folder"
+    edition: str = "stand-in"
+    steps: Count = 7_500
+    image_size: Annotated[Whole, Field(ge=4, le=1024)] = 32
+    label_count: Annotated[Whole, Field(ge=2, le=MOST_GROUPS)] = 2
+    group_count: Annotated[Whole, Field(ge=1, le=MOST_GROUPS)] = 2
+
+    @property
+    def classes(self) -> int:
+        return self.label_count
+
+    @property
+    def pair(self) -> tuple[str, str]:
+        return "label", "group"
+
+    @property
+    def spurious_values(self) -> int:
+        return self.group_count
+
+
+Spec = ModularSpec | CifarSpec | WaterbirdsSpec | CelebaSpec | FolderSpec
 TASKS: dict[str, type[Spec]] = {
     "modular": ModularSpec,
     "cifar": CifarSpec,
     "waterbirds": WaterbirdsSpec,
     "celeba": CelebaSpec,
+    "folder": FolderSpec,
 }
 
 

@@ -10,11 +10,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from nhtlib._errors import NhtError
 from nhtlib._project import Project
 from nhtlib.training import _sealed
 from nhtlib.training._maths import maths
 from nhtlib.training._sealed import DamagedError
-from nhtlib.training._spec import ImageSpec, Spec
+from nhtlib.training._spec import ImageSpec, Spec, make_spec
 
 RECORD_FORMAT = 1
 CHECKPOINT_FORMAT = 1
@@ -109,6 +110,18 @@ def locate(project: Project, specs: list[Spec]) -> list[Run]:
     """The distinct runs that `specs` ask for, in order, under the source now on disk."""
     names = {task: maths(task) for task in {spec.task for spec in specs}}
     return [Run(project, spec, names[spec.task]) for spec in dict.fromkeys(specs)]
+
+
+def stored_run(project: Project, path: Path) -> Run:
+    """The run whose record is `path`. Raises `NhtError` unless that is intact and in its place."""
+    try:
+        record = json.loads(b"{" + _sealed.read(path, RECORD_FORMAT, text=True))
+        run = Run(project, make_spec(record["spec"]), record["maths"])
+    except (DamagedError, ValueError, KeyError, AttributeError):
+        run = None
+    if run is None or run.record != path or run.record_state() != "intact":
+        raise NhtError(f"{project.show(path)} has been altered or damaged. Restore or remove it.")
+    return run
 
 
 def _number(value: float) -> float | None:

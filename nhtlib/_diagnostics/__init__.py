@@ -1,0 +1,1 @@
+"""The paper's diagnostics for any training run: `NormMonitor` and `diagnose`."""

@@ -1,0 +1,151 @@
+"""`NormMonitor` in the loops that people write."""
+
+import copy
+import random
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+from nhtlib import NhtError, NormMonitor, diagnose
+
+
+def network():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(4, 8), nn.Dropout(), nn.BatchNorm1d(8), nn.Linear(8, 2))
+
+
+def train(model, optimizer, steps, monitor=None):
+    for _ in range(steps):
+        optimizer.zero_grad()
+        model(torch.randn(6, 4)).square().mean().backward()
+        optimizer.step()
+        if monitor:
+            monitor.log(train_acc=torch.tensor(1.0), val_acc=0.5)
+
+
+def squared(parameters):
+    return sum(float(p.detach().double().square().sum()) for p in parameters)
+
+
+def test_it_changes_neither_training_nor_any_random_state(tmp_path):
+    def outcome(watched):
+        random.seed(0)
+        np.random.set_state(np.random.RandomState(0).get_state())  # noqa: NPY002
+        model = network()
+        optimizer = torch.optim.AdamW(model.parameters())
+        path = tmp_path / "log.jsonl"
+        train(model, optimizer, 3, watched and NormMonitor(model, optimizer, path, live=True))
+        draws = [random.random(), np.random.random(), torch.rand(1).item()]  # noqa: NPY002
+        return draws, [value.tolist() for value in model.state_dict().values()]
+
+    assert outcome(watched=True) == outcome(watched=False)
+
+
+def test_it_logs_each_layer_the_head_and_each_groups_summed_decay(tmp_path):
+    model = network()
+    groups = [{"params": model[:3].parameters()}, {"params": model[3].parameters(), "lr": 0.01}]
+    optimizer = torch.optim.SGD(groups, lr=0.1, weight_decay=0.5)
+    schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+    monitor = NormMonitor(model, optimizer, tmp_path / "log.jsonl", every=2)
+    for _ in range(7):
+        train(model, optimizer, 1)
+        schedule.step()
+    monitor.close()
+    train(model, torch.optim.SGD(model.parameters(), lr=0), 1)
+    last, series = monitor.history.iloc[-1], 2 - 0.5**6
+    assert list(monitor.history["step"]) == [0, 2, 4, 6, 7]
+    assert last["sq_norm"] == pytest.approx(squared(model.parameters()))
+    assert last["sq_norm/0"] == pytest.approx(squared(model[0].parameters()))
+    assert last["head_sq_norm"] == pytest.approx(squared(model[3].parameters()))
+    assert last["summed_decay/0"] == pytest.approx(0.05 * series)
+    assert last["summed_decay/1"] == pytest.approx(0.005 * series)
+    assert diagnose(tmp_path / "log.jsonl") == diagnose(monitor)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_tied_weights_count_once_frozen_ones_never_and_half_precision_does_not_overflow(dtype):
+    layers = {"embed": nn.Embedding(10, 4), "lm_head": nn.Linear(4, 10, bias=False)}
+    model = nn.ModuleDict(layers | {"frozen": nn.Linear(4, 4).requires_grad_(False)}).to(dtype)
+    model.lm_head.weight = nn.init.constant_(model.embed.weight, 256)
+    monitor = NormMonitor(model, torch.optim.SGD(model.parameters()))
+    monitor.log()
+    assert monitor.head == "lm_head"
+    assert list(monitor.history.loc[0, ["sq_norm", "head_sq_norm"]]) == [40 * 256**2] * 2
+
+
+def test_a_compiled_or_distributed_model_logs_as_the_plain_one(tmp_path):
+    def history(wrap):
+        model = wrap(network())
+        optimizer = torch.optim.AdamW(model.parameters())
+        train(model, optimizer, 2, monitor := NormMonitor(model, optimizer))
+        return monitor.history.to_json(double_precision=5)
+
+    def compiled(model):
+        return torch.compile(model, backend="eager")
+
+    plain = history(lambda model: model)
+    assert history(compiled) == plain
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        torch.distributed.init_process_group("gloo", f"file://{tmp_path}/s", world_size=1, rank=0)
+    try:
+        assert history(lambda model: compiled(nn.parallel.DistributedDataParallel(model))) == plain
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+def test_only_rank_0_writes(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.distributed, "get_rank", lambda: 1)
+    optimizer = torch.optim.AdamW((model := network()).parameters())
+    train(model, optimizer, 2, NormMonitor(model, optimizer, tmp_path / "log.jsonl"))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("kind", [torch.optim.AdamW, torch.optim.SGD])
+def test_a_restart_from_an_earlier_checkpoint_gives_the_unbroken_log(tmp_path, kind):
+    def begin():
+        optimizer = kind((model := network()).parameters(), lr=0.1, weight_decay=0.1)
+        return model, optimizer, NormMonitor(model, optimizer, tmp_path / "log.jsonl")
+
+    model, optimizer, unbroken = begin()
+    train(model, optimizer, 3, unbroken)
+    saved = copy.deepcopy([model.state_dict(), optimizer.state_dict(), torch.get_rng_state()])
+    train(model, optimizer, 4, unbroken)
+    with (tmp_path / "log.jsonl").open("a") as file:
+        file.write('{"step": 8, "lr"')
+
+    model, optimizer, restarted = begin()
+    model.load_state_dict(saved[0])
+    optimizer.load_state_dict(saved[1])
+    torch.set_rng_state(saved[2])
+    train(model, optimizer, 4, restarted)
+    pd.testing.assert_frame_equal(restarted.history, unbroken.history, check_exact=True)
+    assert diagnose(tmp_path / "log.jsonl").decay_percent == diagnose(unbroken).decay_percent
+
+
+def test_a_log_of_format_1_opens(tmp_path):
+    rows = [f'{{"step": {n}, "sq_norm": {8 / 2**n}, "loss": "nan"}}\n' for n in range(4)]
+    (path := tmp_path / "log").write_text(
+        '{"nhtlib_monitor_format": 1, "head": ""}\n' + "".join(rows)
+    )
+    assert diagnose(path).decay_percent == 75
+    monitor = NormMonitor(model := network(), torch.optim.SGD(model.parameters()), path)
+    assert list(monitor.history["sq_norm"]) == [8, 4, 2, 1]
+
+
+def test_mistakes_are_named_and_another_file_is_left_alone(tmp_path):
+    optimizer = torch.optim.SGD((model := network()).parameters())
+    (path := tmp_path / "results.csv").write_text("mine\n")
+    with pytest.raises(NhtError, match="not an intact monitor log"):
+        NormMonitor(model, optimizer, path)
+    assert path.read_text() == "mine\n"
+    with pytest.raises(NhtError, match="unknown head 'fc'"):
+        NormMonitor(model, optimizer, head="fc")
+    with pytest.raises(NhtError, match="give one number"):
+        NormMonitor(model, optimizer).log(loss=torch.ones(2))
+    with pytest.raises(NhtError, match="logs 'step' itself"):
+        NormMonitor(model, optimizer).log(step=1)
