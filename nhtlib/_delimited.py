@@ -26,19 +26,22 @@ def text(content: bytes) -> TextIO:
     return io.TextIOWrapper(io.BytesIO(content), encoding, errors="replace", newline="")
 
 
-def lines(where: Path, content: bytes, separator: str) -> Iterator[Line]:
-    """Each line that is not blank. A `separator` of " " stands for any run of spaces."""
+def lines(where: Path, content: bytes, separator: str, above: int = 0) -> Iterator[Line]:
+    """Each line that is not blank, numbered from `above` + 1.
+
+    A `separator` of " " stands for any run of spaces.
+    """
     if separator == " ":
         yield from (
-            (n, cells) for n, line in enumerate(text(content), 1) if (cells := line.split())
+            (n, cells) for n, line in enumerate(text(content), above + 1) if (cells := line.split())
         )
         return
     reader = csv.reader(text(content), delimiter=separator, skipinitialspace=True)
     try:
-        yield from ((reader.line_num, cells) for cells in reader if any(cells))
+        yield from ((above + reader.line_num, cells) for cells in reader if any(cells))
     except csv.Error as error:
         raise NhtError(
-            f"{where}, line {reader.line_num} is not a row of a table: {error}."
+            f"{where}, line {above + reader.line_num} is not a row of a table: {error}."
         ) from None
 
 
@@ -46,20 +49,17 @@ def trim(cell: str) -> str:
     return cell.strip(' \t\xa0"\ufeff')
 
 
-def table(
-    where: Path, content: bytes, known: Callable[[str], bool]
-) -> tuple[list[str], Iterator[Line]]:
-    """The header and the lines below it. The header is the line with the most `known` names."""
-    best, separator, header, skipped = (0, 0), ",", list[str](), 0
+def header(where: Path, content: bytes, known: Callable[[str], bool]) -> tuple[Line, str]:
+    """The line near the top that has the most `known` names, and its separator."""
+    best, found, separator = (0, 0), (0, list[str]()), ","
     for candidate in SEPARATORS:
-        start = islice(lines(where, content[: 2**20], candidate), _TITLE_LINES)
-        for place, (_, cells) in enumerate(start, start=1):
+        # Spaces are the last resort, since any title splits at them.
+        if candidate == " " and best[0] == 2:
+            break
+        for number, cells in islice(lines(where, content[: 2**20], candidate), _TITLE_LINES):
             names = [trim(cell).removeprefix("#").strip() for cell in cells]
-            # Spaces are the last resort: any title splits at them.
-            found = sum(map(known, names))
-            score = (found > (candidate == " ") and (2 if len(names) > 1 else 1), found)
-            if candidate == " " and best[0] == 2:
-                break
-            if score > best or not header:
-                best, separator, header, skipped = score, candidate, names, place
-    return header, islice(lines(where, content, separator), skipped, None)
+            count = sum(map(known, names))
+            score = (min(2, len(names)) if count > (candidate == " ") else 0, count)
+            if score > best or not found[1]:
+                best, found, separator = score, (number, names), candidate
+    return found, separator

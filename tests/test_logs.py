@@ -128,6 +128,7 @@ def test_an_ambiguous_log_names_the_option_that_settles_it(saved, content, messa
         (LOG.assign(sq_norm=-1).to_csv(), "cannot be a sq_norm"),
         (b"PK\x03\x04 a spreadsheet", "not a text log"),
         ('{"step": 1}\n{"step": oops}\n{"step": 3}\n', "record 2"),
+        ('// run 7\n{"step": 1}\n', "text above its JSON"),
         ('{"nhtlib_monitor_format": 2}\n', "Upgrade nhtlib"),
     ],
     ids=lambda value: value[:20],
@@ -173,3 +174,13 @@ def test_any_damage_gives_a_result_or_a_message(tmp_path_factory, at, cut, added
     except NhtError as error:
         words = str(error)
     assert "regime" in words or words.startswith(str(path))
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [("3000,1,1,1,1,1,1", "line 32 has 7 values"), ("3000,x", "line 32: 'x' under 'sq_norm'")],
+)
+def test_a_fault_beyond_the_first_block_is_found_at_its_line(saved, fault, message):
+    lines = CSV.splitlines()
+    with pytest.raises(NhtError, match=message):
+        diagnose(saved("\n".join([*lines[:31], fault, *lines[32:], ""])))

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special, stats
+import scipy  # which loads each submodule at its first use
 
 from nhtlib._diagnostics.events import Events
 
@@ -50,7 +50,7 @@ def forecast(run: Events, like: Sequence[Events]) -> tuple[Forecast | None, str]
     beyond = max(rates[0] / max(rates[1:]), min(rates[1:]) / rates[0])
     if beyond > _REACH:
         return None, f"No forecast: {basis} is a factor of {beyond:.3g} outside the other runs'."
-    logits = special.logit(np.clip([each.val_at_fit for each in every], 0.01, 0.99))
+    logits = scipy.special.logit(np.clip([each.val_at_fit for each in every], 0.01, 0.99))
     features = np.stack(
         [np.log(rates), logits if np.isfinite(logits).all() else 0 * np.log(rates)], 1
     )
@@ -76,7 +76,7 @@ def forecast(run: Events, like: Sequence[Events]) -> tuple[Forecast | None, str]
     return found, " ".join([sentence, *notes])
 
 
-def _predict(features: np.ndarray, y: np.ndarray) -> stats.rv_continuous:
+def _predict(features: np.ndarray, y: np.ndarray) -> "scipy.stats.rv_continuous":
     """Bayesian ridge regression: the distribution of `y` at the first row, given the others."""
     centred = features - features[1:].mean(0)
     new, x = centred[0], centred[1:]
@@ -86,6 +86,6 @@ def _predict(features: np.ndarray, y: np.ndarray) -> stats.rv_continuous:
     freedom = _SPREAD_RUNS + len(y) - 1
     variance = (_SPREAD_RUNS * _SPREAD**2 + residual @ (residual - x @ shift)) / freedom
     leverage = 1 / len(y) + new @ np.linalg.solve(precision, new)
-    return stats.t(
+    return scipy.stats.t(
         freedom, y.mean() + new @ (_SLOPES + shift), math.sqrt(variance * (1 + leverage))
     )

@@ -4,7 +4,7 @@ import json
 import math
 from pathlib import Path
 
-from nhtlib._diagnostics.files import MONITOR_FORMAT, MONITOR_KEY
+from nhtlib._diagnostics.json_log import MONITOR_FORMAT, MONITOR_KEY
 from nhtlib._errors import NhtError
 
 Row = dict[str, float]

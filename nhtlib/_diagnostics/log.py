@@ -10,6 +10,7 @@ import pandas as pd
 from pydantic import Field
 
 from nhtlib._diagnostics import columns, files
+from nhtlib._diagnostics.raw import Raw
 from nhtlib._errors import NhtError, unknown
 from nhtlib._settings import Settings
 
@@ -50,17 +51,18 @@ def read_log(source: Any, options: Options) -> Log:
     def is_label(name: str) -> bool:
         return name == given["run"] if "run" in given else columns.names_a_run(name)
 
+    raw = Raw(wanted, is_label, options.decimal)
     try:
         if frame is None:
-            raw = files.read_file(Path(source), wanted, is_label, options.decimal)
+            files.read_file(Path(source), raw)
         else:
-            raw = files.read_frame(frame, wanted, is_label, options.decimal)
+            files.read_frame(frame, raw)
         return _tidy(raw, options)
     except NhtError as error:
         raise NhtError(f"{source if is_path else 'the log'}: {error}") from None
 
 
-def _tidy(raw: files.Raw, options: Options) -> Log:
+def _tidy(raw: Raw, options: Options) -> Log:
     if len(raw.numbers) < FEWEST_ROWS:
         raise NhtError(
             f"it has {len(raw.numbers)} rows of values; at least {FEWEST_ROWS} are needed."
@@ -99,7 +101,7 @@ def _tidy(raw: files.Raw, options: Options) -> Log:
 
 
 def _one_run(
-    table: pd.DataFrame, raw: files.Raw, taken: Mapping[str, str], run: str | None
+    table: pd.DataFrame, raw: Raw, taken: Mapping[str, str], run: str | None
 ) -> pd.DataFrame:
     for name in raw.labels:
         labels = raw.labels[name].where(raw.labels[name] != "").ffill().bfill().astype(str)

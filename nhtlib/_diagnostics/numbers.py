@@ -3,6 +3,8 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,16 +54,16 @@ def parse(cell: object, mark: str | None) -> float:
         raise ValueError("is not a number. Correct it, or leave it blank") from None
 
 
-def parse_all(cells: Sequence[object], mark: str | None) -> NDArray[np.float64]:
-    """`parse` for a column, with a quick way for plain numbers."""
-    plain = cells
-    try:
+def parse_all(cells: Sequence[Any], mark: str | None) -> NDArray[np.float64]:
+    """`parse` for a column, with quick ways for plain numbers, with or without blanks."""
+    with suppress(ValueError, TypeError):
+        plain = cells
         if mark == ",":
-            joined = "\n".join(cells)  # type: ignore[arg-type]
-            plain = ["?"] if "." in joined else joined.replace(",", ".").split("\n")
+            joined = "\n".join(cells)
+            plain = [] if "." in joined else joined.replace(",", ".").split("\n")
         if len(plain) == len(cells):
-            return np.array([math.nan if c == "" or c is None else float(c) for c in plain])  # type: ignore[arg-type]
-    except (ValueError, TypeError):
-        pass
+            with suppress(ValueError, TypeError):
+                return np.fromiter(map(float, plain), float, len(plain))
+            return np.array([math.nan if c == "" or c is None else float(c) for c in plain])
     known = {cell: parse(cell, mark) for cell in set(map(str, cells))}
     return np.array([known[str(cell)] for cell in cells])

@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # which loads each submodule at its first use
 from numpy.typing import ArrayLike, NDArray
-from scipy import optimize, stats
 
 
 class Contraction(NamedTuple):
@@ -33,14 +33,16 @@ def spearman(x: ArrayLike, y: ArrayLike) -> float:
     x, y = np.asarray(x, float), np.asarray(y, float)
     if len(x) < 3 or np.isnan([x, y]).any():
         return math.nan
-    return round(float(stats.spearmanr(x, y).statistic), 12) if np.ptp(x) and np.ptp(y) else 0.0
+    return (
+        round(float(scipy.stats.spearmanr(x, y).statistic), 12) if np.ptp(x) and np.ptp(y) else 0.0
+    )
 
 
 def fit_line(x: ArrayLike, y: ArrayLike) -> Line:
     x, y = np.asarray(x, float), np.asarray(y, float)
     if len(x) < 3 or np.ptp(x) == 0 or np.ptp(y) == 0:
         return Line(math.nan, math.nan, math.nan)
-    fit = stats.linregress(x, y)
+    fit = scipy.stats.linregress(x, y)
     return Line(float(fit.slope), float(fit.intercept), float(fit.rvalue**2))
 
 
@@ -60,12 +62,12 @@ def fit_contraction(clock: ArrayLike, sq_norm: ArrayLike) -> Contraction:
     # For a given g the rest is linear, which leaves a search in one variable and no first guess.
     def squared_error(log_g: float) -> float:
         columns = np.stack([np.exp(-math.exp(log_g) * t), np.ones_like(t)], axis=1)
-        return float(optimize.nnls(columns, v)[1] ** 2)
+        return float(scipy.optimize.nnls(columns, v)[1] ** 2)
 
     coarse = np.linspace(math.log(1e-4), math.log(1e3), 71)
     start = min(coarse, key=squared_error)
     bounds = (start - np.diff(coarse)[0], start + np.diff(coarse)[0])
-    best = optimize.minimize_scalar(squared_error, bounds=bounds, options={"xatol": 1e-9})
+    best = scipy.optimize.minimize_scalar(squared_error, bounds=bounds, options={"xatol": 1e-9})
     r2 = 1 - float(best.fun) / float(np.var(v) * len(v))
     return Contraction(math.exp(best.x) / span, r2) if r2 > 1e-9 else Contraction(0.0, 0.0)
 
@@ -94,21 +96,23 @@ def fit_exponent(x: ArrayLike, y: ArrayLike, censored: ArrayLike) -> Exponent:
 
     def cost(theta: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         z = design @ theta
-        terms = np.where(bound, stats.norm.logsf(z), stats.norm.logpdf(z) + math.log(theta[2]))
+        terms = np.where(
+            bound, scipy.stats.norm.logsf(z), scipy.stats.norm.logpdf(z) + math.log(theta[2])
+        )
         gradient = design.T @ np.where(bound, _hazard(z), z) - [0, 0, events / theta[2]]
         return -float(terms.sum()), gradient
 
     limits = [(None, None), (None, None), (1e-9, None)]
-    theta = optimize.minimize(cost, [0.0, 0.0, 1.0], jac=True, bounds=limits, tol=1e-14).x
+    theta = scipy.optimize.minimize(cost, [0.0, 0.0, 1.0], jac=True, bounds=limits, tol=1e-14).x
     z = design @ theta
     curvature = np.where(bound, _hazard(z) * (_hazard(z) - z), 1.0)
     information = (design.T * curvature) @ design + np.diag([0, 0, events / theta[2] ** 2])
     slope_gradient = spread * np.array([0, 1 / theta[2], -theta[1] / theta[2] ** 2])
     variance = slope_gradient @ np.linalg.solve(information, slope_gradient) * events / (events - 2)
     value = float(slope + spread * theta[1] / theta[2])
-    margin = float(stats.t.ppf(0.975, events - 2) * math.sqrt(variance))
+    margin = float(scipy.stats.t.ppf(0.975, events - 2) * math.sqrt(variance))
     return Exponent(value, value - margin, value + margin)
 
 
 def _hazard(z: NDArray[np.float64]) -> NDArray[np.float64]:
-    return np.asarray(np.exp(stats.norm.logpdf(z) - stats.norm.logsf(z)))
+    return np.asarray(np.exp(scipy.stats.norm.logpdf(z) - scipy.stats.norm.logsf(z)))

@@ -75,14 +75,15 @@ def read_table(path: Path, images: Iterable[str], given: Mapping[str, str]) -> T
 def _rows(path: Path, given: Mapping[str, str]) -> tuple[list[_Row], list[str]]:
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         raise NhtError(f"{path} is not a file of up to {MAX_BYTES / 1e6:.0f} MB. Give a CSV file.")
-    header, lines = _delimited.table(
-        path, path.read_bytes(), lambda name: name in given.values() or bool(_role(name))
+    content = path.read_bytes()
+    (top, header), separator = _delimited.header(
+        path, content, lambda name: name in given.values() or bool(_role(name))
     )
     places = _places(path, header, given)
     rows = []
-    for line, cells in lines:
+    for line, cells in _delimited.lines(path, content, separator):
         cells = list(map(_delimited.trim, cells))
-        if cells == header or not any(cells):
+        if line <= top or cells == header or not any(cells):
             continue
         if any(cells[len(header) :]):
             raise NhtError(

@@ -12,6 +12,9 @@ from nhtlib._project import Project
 from nhtlib.analysis._findings import VERDICTS
 
 COLUMNS = ("id", "section", "kind", "claim", "paper", "ours", "verdict", "scale", "notebook")
+# The file is plain ASCII, and the report is not.
+_SYMBOLS = {r"\blambda\b": "λ", r"\brho\b": "ρ", r"\bsigma\^2": "σ²"}
+_SYMBOLS |= {"<=": "≤", ">=": "≥", r"\*": "·"}
 
 
 def claims(project: Project) -> pd.DataFrame:
@@ -24,6 +27,7 @@ def claims(project: Project) -> pd.DataFrame:
             f"{project.show(project.claims)} must be UTF-8 with commas, and start with the line "
             f"{','.join(columns)}."
         ) from None
+    table["claim"] = table["claim"].replace(_SYMBOLS, regex=True)
     return table.set_index("id")
 
 

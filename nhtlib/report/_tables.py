@@ -44,7 +44,7 @@ _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"},
     **{"λ": r"$\lambda$", "ρ": r"$\rho$", "α": r"$\alpha$", "θ": r"$\theta$", "²": "$^2$"},
     **{"±": r"$\pm$", "≤": r"$\le$", "≥": r"$\ge$", "·": r"$\cdot$", "÷": r"$\div$", "−": "$-$"},
-    "×": r"$\times$",
+    **{"×": r"$\times$", "σ": r"$\sigma$"},
 }
 _LONG = 30  # a column with more characters than this wraps
 

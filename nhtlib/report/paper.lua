@@ -1,6 +1,8 @@
 -- A pandoc filter that numbers figures and tables by section, and gives each its caption.
 -- A notebook puts "**Figure.** ..." after an image, and "**Table.** ..." before a table.
 
+local LINE = 125 -- about the characters in a line of a table
+
 local function caption_of(block, kind)
   local first = block and block.t == "Para" and block.content[1]
   if first and first.t == "Strong" and pandoc.utils.stringify(first) == kind .. "." then
@@ -24,15 +26,17 @@ local function fit_columns(tbl)
       end
     end
   end
-  local widths, total, wraps = {}, 0, false
+  local least, extra, all_least, all_extra, wraps = {}, {}, 0, 0, false
   for c, longest in ipairs(cells) do
     wraps = wraps or longest > 40
-    widths[c] = 3 + math.max(words[c] or 1, math.min(longest, 4 * math.sqrt(longest)))
-    total = total + widths[c]
+    least[c] = 3 + (words[c] or 1)
+    extra[c] = math.max(0, math.min(longest, 4 * math.sqrt(longest)) + 3 - least[c])
+    all_least, all_extra = all_least + least[c], all_extra + extra[c]
   end
   if wraps then
+    local spare = math.max(0, LINE - all_least)
     for c, spec in ipairs(tbl.colspecs) do
-      spec[2] = widths[c] / total
+      spec[2] = (least[c] + spare * extra[c] / math.max(1, all_extra)) / (all_least + spare)
     end
   end
 end

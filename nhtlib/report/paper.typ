@@ -14,7 +14,11 @@
 #show figure: set block(spacing: 1.5em)
 #show figure.caption: it => block(width: 100%, sticky: it.position == top, align(left, text(9pt, it.body)))
 #show figure.where(kind: table): set figure.caption(position: top)
-#show figure.where(kind: table): set block(breakable: true)
+// Only a long table may break across pages.
+#show figure.where(kind: table): it => context {
+  set block(breakable: measure(it.body, width: 17cm).height > 7cm)
+  it
+}
 
 #set table(inset: (x: 4pt, y: 3.5pt), stroke: (_, y) => (bottom: if y == 0 { 0.6pt } else { 0.3pt + gray }))
 #set table.hline(stroke: 0.6pt)
@@ -24,7 +28,7 @@
 #show table: set par(justify: false, leading: 0.45em)
 #show table: set text(size: 8pt)
 
-#align(center, block(width: 90%, above: 1cm, {
+#align(center, block(width: 100%, above: 1cm, {
   set par(justify: false)
   text(19pt, weight: "bold")[$title$]
   v(0.2em)
