@@ -62,6 +62,9 @@ SAME = {
     "trainer_state": HUGGING_FACE.replace("val_acc", "eval_accuracy").replace(
         '"lr"', '"learning_rate"'
     ),
+    "two evaluation sets": HUGGING_FACE.replace("val_acc", "eval_val_accuracy").replace(
+        "train_acc", "eval_train_accuracy"
+    ),
     "a resume": ABANDONED.to_csv(index=False) + LOG[10:].to_csv(index=False),
     "newest first": LOG[::-1].to_csv(index=False),
     "no order": LOG.sample(frac=1, random_state=0).to_csv(index=False),

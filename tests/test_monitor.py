@@ -122,9 +122,11 @@ def test_a_restart_from_an_earlier_checkpoint_gives_the_unbroken_log(tmp_path, k
     model.load_state_dict(saved[0])
     optimizer.load_state_dict(saved[1])
     torch.set_rng_state(saved[2])
-    train(model, optimizer, 4, restarted)
+    train(model, optimizer, 1, restarted)
+    assert diagnose(tmp_path / "log.jsonl") == diagnose(restarted)
+    train(model, optimizer, 3, restarted)
     pd.testing.assert_frame_equal(restarted.history, unbroken.history, check_exact=True)
-    assert diagnose(tmp_path / "log.jsonl").decay_percent == diagnose(unbroken).decay_percent
+    assert diagnose(tmp_path / "log.jsonl") == diagnose(unbroken)
 
 
 def test_a_log_of_format_1_opens(tmp_path):

@@ -12,7 +12,7 @@ _OF, _SQ = r"(weights?|params?|parameters?|model|w)", r"(sq|squared|square)"
 
 
 def _accuracy(split: str, suffix: str = "( epoch)?") -> str:
-    return rf"(metrics? )?({split} {_ACC}|{_ACC} {split}){suffix}"
+    return rf"(metrics? |eval )?({split} {_ACC}|{_ACC} {split}){suffix}"
 
 
 # For each role, its spellings from the surest down. Names are first reduced to lower-case words.

@@ -201,8 +201,8 @@ def _norm(norm: Shape | None, rate: float) -> list[str]:
     if norm is None:
         return ["The log has too few values of the weight norm to give its shape."]
     sentences = [
-        f"The norm's shape is '{norm.name}': V ends {norm.decay_percent:.1f}% below its peak, at "
-        f"step {norm.t_peak:,.10g}.",
+        f"The norm's shape is '{norm.name}': V ends {norm.decay_percent:.1f}% below its peak "
+        f"of step {norm.t_peak:,.10g}.",
         f"From the fit on it contracts at {rate:.3g} a step." if rate > 0 else "",
     ]
     if norm.null_shape is None:

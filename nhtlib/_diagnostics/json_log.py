@@ -21,6 +21,7 @@ def batches(content: bytes, raw: Raw) -> Iterator[Batch]:
     if isinstance(first, dict) and "log_history" not in first:
         if first.get(MONITOR_KEY, MONITOR_FORMAT) != MONITOR_FORMAT:
             raise NhtError("a later version of nhtlib wrote it. Upgrade nhtlib.")
+        raw.rewinds = MONITOR_KEY in first
         yield from _lines(content, raw)
         return
     if len(content) > MAX_VALUE_BYTES:

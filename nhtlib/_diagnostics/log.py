@@ -90,6 +90,8 @@ def _tidy(raw: Raw, options: Options) -> Log:
     if infinite := int(np.isinf(table).any(axis=1).sum()):
         notes.append(f"{infinite:,} rows hold an infinite value: the run may have diverged.")
     table = table.where(np.isfinite(table)).dropna(subset="step")
+    if raw.rewinds:
+        table = table[table["step"] <= _least_later(table["step"].to_numpy())]
     if "weight_norm" in table:
         table["sq_norm"] = table.pop("weight_norm") ** 2
     notes += _to_fractions(table, taken, raw.shares, options.percent)
@@ -166,16 +168,21 @@ def _by_step(table: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
         steps = series.index.to_numpy()
         # Many steps back mean that the rows are in no order, not that the run was resumed.
         if series.index.has_duplicates and (np.diff(steps) < 0).sum() <= 1 + len(steps) / 5:
-            kept = steps < np.minimum.accumulate([np.inf, *steps[:0:-1]])[::-1]
+            kept = steps < _least_later(steps)
         else:
             kept = ~series.index.duplicated(keep="last")
-        replaced = max(replaced, int((~kept).sum()) if role in MEASURED else 0)
-        found[role] = series[kept].sort_index()
+        found[role], dropped = series[kept].sort_index(), series[~kept]
+        if role in MEASURED:
+            replaced = max(replaced, int((found[role].reindex(dropped.index) != dropped).sum()))
     if replaced:
         notes.append(
             f"Steps repeat, as after a resume: later rows replaced {replaced:,} earlier ones."
         )
     return pd.DataFrame(found).sort_index().rename_axis("step").reset_index()
+
+
+def _least_later(steps: np.ndarray) -> np.ndarray:
+    return np.minimum.accumulate(np.r_[steps, np.inf][:0:-1])[::-1]
 
 
 def _with_sums(curve: pd.DataFrame, options: Options) -> pd.DataFrame:

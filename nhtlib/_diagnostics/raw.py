@@ -20,6 +20,7 @@ class Raw:
     wanted: Wanted
     is_label: Wanted  # whether a column may name a run, and so holds text
     mark: str | None  # the decimal mark, once it is known
+    rewinds: bool = False  # whether a step back is known to be a restart, as in a monitor's log
     names: list[str] = field(default_factory=list)
     numbers: pd.DataFrame = field(default_factory=pd.DataFrame)
     labels: pd.DataFrame = field(default_factory=pd.DataFrame)

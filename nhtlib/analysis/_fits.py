@@ -33,9 +33,8 @@ def spearman(x: ArrayLike, y: ArrayLike) -> float:
     x, y = np.asarray(x, float), np.asarray(y, float)
     if len(x) < 3 or np.isnan([x, y]).any():
         return math.nan
-    return (
-        round(float(scipy.stats.spearmanr(x, y).statistic), 12) if np.ptp(x) and np.ptp(y) else 0.0
-    )
+    varied = np.ptp(x) and np.ptp(y)
+    return round(float(scipy.stats.spearmanr(x, y).statistic), 12) if varied else 0.0
 
 
 def fit_line(x: ArrayLike, y: ArrayLike) -> Line:
