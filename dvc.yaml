@@ -8,18 +8,21 @@ stages:
     deps: [nhtlib, notebooks, profiles]
     params:
       - params.yaml:
-    outs: [build/notebooks]
+    outs: [build/notebooks, build/runs.txt]
 
-  # A notebook is left out until its runs are published. To add one, list it here and among the
-  # paper's deps below.
+  # To add a notebook, list it here and among the paper's deps below.
   section:
     foreach:
       theory: 01_theory
       modular_arithmetic: 02_modular_arithmetic
       weight_decay: 03_weight_decay
       correlation: 04_correlation
+      phase_diagram: 05_phase_diagram
       layerwise: 06_layerwise
+      architectures: 07_architectures
       waterbirds: 08_waterbirds
+      celeba: 09_celeba
+      separation: 10_separation
       emergence: 11_emergence
     do:
       cmd: python -m nhtlib stage notebook ${key}
@@ -35,6 +38,18 @@ stages:
         - reports/${item}
         - reports/${item}.ipynb: {cache: false}
         - reports/findings/${item}.json: {cache: false}
+
+  # Some of the controls' runs are not published. To train them and build the section, uncomment
+  # this stage and add its notebook to the paper's deps.
+  # controls:
+  #   desc: Test the paper's diagnostics on controls, and score them on every section's runs
+  #   cmd: python -m nhtlib stage notebook controls
+  #   deps: [build/notebooks/12_controls.ipynb, build/runs.txt, data/claims.csv, nhtlib]
+  #   params: [profile, controls]
+  #   outs:
+  #     - reports/12_controls
+  #     - reports/12_controls.ipynb: {cache: false}
+  #     - reports/findings/12_controls.json: {cache: false}
 
   summary:
     desc: Gather every section's verdicts into the claims ledger
@@ -52,12 +67,25 @@ stages:
     cmd: python -m nhtlib stage paper
     deps:
       - nhtlib
+      - notebooks/references.md
+      - reports/claims.csv
       - reports/01_theory.ipynb
       - reports/02_modular_arithmetic.ipynb
       - reports/03_weight_decay.ipynb
       - reports/04_correlation.ipynb
+      - reports/05_phase_diagram.ipynb
       - reports/06_layerwise.ipynb
+      - reports/07_architectures.ipynb
       - reports/08_waterbirds.ipynb
+      - reports/09_celeba.ipynb
+      - reports/10_separation.ipynb
       - reports/11_emergence.ipynb
       - reports/13_summary.ipynb
-    outs: [reports/paper.html]
+    outs: [reports/paper.html, reports/paper.pdf]
+
+  picture:
+    desc: Keep the README's figure in git
+    cmd: cp reports/05_phase_diagram/plane.png reports/readme.png
+    deps: [reports/05_phase_diagram]
+    outs:
+      - reports/readme.png: {cache: false}

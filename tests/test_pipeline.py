@@ -50,7 +50,7 @@ def new_decays(folder, smoked):
 
 def test_the_smoke_paper_is_whole_offline_and_claims_nothing_of_real_images(smoked):
     page = (smoked / "reports/paper.html").read_text(encoding="utf-8")
-    assert page.count("<h1 id=") == len(staged(Project(smoked)))
+    assert page.count('class="header-section-number"') == len(staged(Project(smoked)))
     assert page.count('src="data:image/png') == len(list(smoked.glob("reports/*/*.png"))) > 0
     assert "<math" in page
     assert not re.search(r"""(src|href)=["'](?!data:|#)|@import|url\(""", page)
@@ -63,25 +63,43 @@ def test_the_smoke_paper_is_whole_offline_and_claims_nothing_of_real_images(smok
     assert "claims.not_run" in dvc(smoked, "metrics", "show")
 
 
-def test_the_sections_outside_the_pipeline_run_too_and_then_every_claim_has_a_rule(built):
-    project = Project(built)
-    outside = [name for name in project.notebooks() if name not in staged(project)]
-    nht(built, "train", *outside)
-    listed = "".join(f"      {name}: {project.notebooks()[name].stem}\n" for name in outside)
-    replace(built / "dvc.yaml", "    foreach:\n", f"    foreach:\n{listed}")
-    dvc(built, "repro", "summary")
-    ledger = pd.read_csv(built / "reports/claims.csv", index_col="id")
-    assert ledger["ours"].notna().all()
-    assert len(pd.read_csv(built / "reports/13_summary/table3.csv")) == 4
+def test_with_the_controls_stage_every_claim_has_a_rule(built):
+    above, stage, below = (built / "dvc.yaml").read_text().partition("  # controls:")
+    (built / "dvc.yaml").write_text(above + (stage + below).replace("  # ", "  "))
+    nht(built, "train", "controls")
+    dvc(built, "repro", "--single-item", "controls", "summary")
+    assert pd.read_csv(built / "reports/claims.csv")["ours"].notna().all()
+
+
+def test_every_figure_and_table_has_a_number(smoked):
+    assert len(pd.read_csv(smoked / "reports/13_summary/table3.csv")) == 4
+    page = (smoked / "reports/paper.html").read_text(encoding="utf-8")
+    for tag, kind in (("<img", "Figure"), ("<table", "Table")):
+        numbers = re.findall(rf"caption[^>]*><strong>{kind} (\d+\.\d+)\.", page)
+        assert len(set(numbers)) == page.count(tag)
+    assert (smoked / "reports/paper.pdf").read_bytes().startswith(b"%PDF")
 
 
 def test_a_second_repro_runs_nothing_and_a_forced_one_gives_the_same_bytes(built, smoked):
     assert "Running stage" not in dvc(built, "repro")
     shutil.rmtree(built / "data/cache")
-    text = dvc(built, "repro", "--force")
+    stages = ["prepare", "section@theory", STAGE, "section@phase_diagram", "summary", "paper"]
+    text = dvc(built, "repro", "--force", "--single-item", *stages)
     assert "Running stage 'paper'" in text
     assert digests(built) == digests(smoked)
     assert not (built / "data/cache").exists()  # no data set was needed
+
+
+def test_push_and_pull_bring_the_reports_with_no_stage_run(built, smoked, tmp_path):
+    dvc(built, "remote", "add", "--local", "--default", "store", tmp_path / "remote")
+    dvc(built, "push")
+    for folder in [built / ".dvc/cache", built / "build", *built.glob("reports/[0-9]*/")]:
+        shutil.rmtree(folder)
+    for path in built.glob("reports/paper.*"):
+        path.unlink()
+    dvc(built, "pull")
+    assert digests(built) == digests(smoked)
+    assert "Running stage" not in dvc(built, "repro")
 
 
 def test_a_lambda_added_in_params_trains_one_run(built, smoked):
@@ -111,6 +129,7 @@ def test_a_lambda_added_in_the_cell_trains_one_run_and_leaves_the_reports(built,
     assert new_decays(built, smoked) == [0.2]
     assert digests(built) == digests(smoked)
     assert (built / "scratch/03_weight_decay/sweep.png").exists()
+    assert "differs from `params.yaml` in `sweep`" in (built / NOTEBOOK).read_text(encoding="utf-8")
     assert "The pipeline uses params.yaml" in dvc(built, "repro", "prepare")
 
 

@@ -4,11 +4,13 @@ import json
 import re
 
 import nbformat
+import pandas as pd
 import pytest
 from helpers import ROOT, dvc, nht
 
 from nhtlib._config import cell_parameters, read_params, section_parameters
 from nhtlib._project import Project
+from nhtlib.analysis._findings import VERDICTS
 from nhtlib.training._compute import Compute
 from nhtlib.training._spec import TASKS
 from nhtlib.training._store import stored_run
@@ -47,3 +49,15 @@ def test_the_reports_were_built_from_this_source():
     """Outputs that git ignores may be absent, as in a fresh clone. Nothing may be out of date."""
     status = dvc(ROOT, "status", "--json")
     assert set(re.findall(r'": "([a-z ]+)"', status)) <= {"deleted", "not in cache"}, "make paper"
+
+
+def test_the_readme_agrees_with_the_ledger():
+    text = (ROOT / "README.md").read_text(encoding="utf-8")
+    ledger = pd.read_csv(ROOT / "reports/claims.csv", index_col="id")["verdict"]
+    rows = text.split("| Not reproduced |\n")[1].split("\n\n")[0].splitlines()[1:]
+    assert rows
+    for row in rows:
+        for cell, verdict in zip(row.split("|")[2:4], VERDICTS[:2], strict=True):
+            assert set(ledger[re.search("<!--(.*)-->", cell)[1].split()]) == {verdict}, cell
+    counts = ", ".join(f"{(ledger == word).sum()} {word}" for word in VERDICTS)
+    assert f"Of {len(ledger)} claims: {counts}." in text

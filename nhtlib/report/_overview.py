@@ -32,7 +32,7 @@ def overview(project: Project) -> str:
             continue
         name = path.stem[3:].replace("_", " ")
         row = {"section and scale": f"{number}, {name}: {max(own['scale'], key=len)}"}
-        for word in VERDICTS[:3]:
+        for word in (word for word in VERDICTS[:3] if word in counts):
             row[word] = " ".join(f"{claim}." for claim in own.loc[own["verdict"] == word, "claim"])
         rows.append(row)
     caption = "What held and what did not. Claims about values are in the last section."

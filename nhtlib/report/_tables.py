@@ -46,7 +46,7 @@ _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     **{"±": r"$\pm$", "≤": r"$\le$", "≥": r"$\ge$", "·": r"$\cdot$", "÷": r"$\div$", "−": "$-$"},
     **{"×": r"$\times$", "σ": r"$\sigma$"},
 }
-_LONG = 30  # a column with more characters than this wraps
+_LINE, _FLOATING_ROWS = 85, 12  # in LaTeX, a wider table wraps, and a longer one may span pages
 
 
 def markdown(frame: pd.DataFrame) -> str:
@@ -57,24 +57,35 @@ def markdown(frame: pd.DataFrame) -> str:
 
 def escape(text: str) -> str:
     """Text that Markdown will show as it is."""
-    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(" ± ", "&nbsp;±&nbsp;")
+    text = text.replace("&", "&amp;").replace("<", "&lt;")
+    text = text.replace(" ± ", "&nbsp;±&nbsp;").replace("(n = ", "(n&nbsp;=&nbsp;")
     text = re.sub(r"([\\`*_\[\]|$~{]|:(?=[\w+-]+:))", r"\\\1", text)
     return text.replace("\\$", "<span>\\$</span>")  # else JupyterLab would pair them as maths
 
 
 def latex(frame: pd.DataFrame, caption: str) -> str:
-    """A floating table for pdfLaTeX. It needs the booktabs package."""
+    """A table for pdfLaTeX. It needs the booktabs, array and longtable packages."""
     rows, special = _cells(frame), str.maketrans(_LATEX)
-    long = [max(map(len, column)) > _LONG for column in zip(*rows, strict=True)]
-    share = max(0.4, 0.9 - 0.12 * long.count(False)) / max(1, long.count(True))
-    columns = "".join(rf"p{{{share:.2f}\linewidth}}" if wraps else "l" for wraps in long)
+    by_column = list(zip(*rows, strict=True))
+    columns, size, wraps = "l" * len(by_column), r"\small", False
+    if sum(2 + max(map(len, column)) for column in by_column) > _LINE:
+        # Each column gets its longest word, and more if its cells are long.
+        words = [max(map(len, " ".join(column).split()), default=0) for column in by_column]
+        texts = [3 * max(map(len, column[1:]), default=0) ** 0.5 for column in by_column]
+        widths = [3 + max(pair) for pair in zip(words, texts, strict=True)]
+        form = r">{{\raggedright\arraybackslash}}p{{\dimexpr {:.3f}\linewidth-2\tabcolsep}}"
+        columns = "".join(form.format(0.995 * width / sum(widths)) for width in widths)
+        size, wraps = r"\scriptsize\setlength{\tabcolsep}{3pt}", True
     headings, *body = (" & ".join(c.translate(special) for c in row) + r" \\" for row in rows)
-    lines = [
-        *(r"\begin{table}", r"\centering\small", rf"\caption{{{caption.translate(special)}}}"),
-        *(rf"\begin{{tabular}}{{{columns}}}", r"\toprule", headings, r"\midrule", *body),
-        *(r"\bottomrule", r"\end{tabular}", r"\end{table}", ""),
-    ]
-    return "\n".join(lines)
+    title, top = rf"\caption{{{caption.translate(special)}}}", [r"\toprule", headings, r"\midrule"]
+    if wraps and len(body) > _FLOATING_ROWS:
+        start = ["{" + size, rf"\begin{{longtable}}{{{columns}}}", title + r" \\"]
+        start += [*top, r"\endfirsthead", *top, r"\endhead"]
+        end = [r"\end{longtable}}"]
+    else:
+        start = [r"\begin{table}", r"\centering" + size, title, rf"\begin{{tabular}}{{{columns}}}"]
+        start, end = start + top, [r"\end{tabular}", r"\end{table}"]
+    return "\n".join([*start, *body, r"\bottomrule", *end, ""])
 
 
 def csv(frame: pd.DataFrame) -> str:
