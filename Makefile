@@ -15,7 +15,7 @@ test: ## Lint, types and tests
 	@$(RUN) python -m ruff check .
 	@$(RUN) python -m ruff format --check .
 	@$(RUN) python -m mypy
-	@$(RUN) python -m pytest --numprocesses=2 --dist=loadfile
+	@$(RUN) python -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 test-gpu: ## The tests that need a CUDA device
 	@$(RUN) python -m pytest tests/test_gpu.py

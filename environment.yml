@@ -36,7 +36,7 @@ dependencies:
   - mypy>=1.11
   - psutil>=5.9
   - pytest>=8.2
-  - pytest-xdist>=3.5
+  - pytest-xdist>=3.8
   - ruff>=0.8
   - setuptools>=77
   - pip:

@@ -205,7 +205,7 @@ def check(
 @stage.command()
 def prepare() -> None:
     """Check every parameter, and copy the notebooks without their outputs."""
-    from nhtlib.report._runner import prepare
+    from nhtlib._stages.runner import prepare
 
     prepare(Project.find())
 
@@ -213,7 +213,7 @@ def prepare() -> None:
 @stage.command()
 def notebook(section: str) -> None:
     """Execute a section's notebook into reports/."""
-    from nhtlib.report._runner import execute
+    from nhtlib._stages.runner import execute
 
     execute(Project.find(), section)
 

@@ -11,6 +11,9 @@ from ruamel.yaml.error import YAMLError
 from nhtlib._errors import NhtError, unknown
 from nhtlib._project import Project
 
+# The pipeline sets this to the section that it is running.
+STAGE_VARIABLE = "NHT_STAGE"
+
 
 def parse_yaml(text: str | bytes, where: object) -> Any:
     """YAML 1.2, as DVC reads it: `1e-3` is a number, and a repeated key is an error."""

@@ -8,8 +8,8 @@ modular:
   batch_size: 128
   lr: 5.0e-3
   steps: 800
-  eval_every: 20
-  stop_after: 200
+  eval_every: 40
+  stop_after: 80
 
 cifar:
   seeds: 1
@@ -19,13 +19,13 @@ cifar:
   crop_padding: 1
   width: 8
   batch_size: 32
-  steps: 200
+  steps: 120
   lr: 1.0e-2
-  evaluations: 10
+  evaluations: 6
   eval_size: 200
   resnet18:
     width: 2
-    steps: 40
+    steps: 20
     evaluations: 4
 
 waterbirds: &groups

@@ -20,6 +20,11 @@ os.environ.pop("NHT_MIRROR", None)
 os.environ.update(NHT_OFFLINE="1", DVC_NO_ANALYTICS="1")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest file goes first, so that the two workers end together."""
+    items.sort(key=lambda item: item.path.name != "test_pipeline.py")
+
+
 @pytest.fixture(autouse=True)
 def restore_switches():
     """A trainer sets these for its whole process, which in a sweep is a worker of its own."""

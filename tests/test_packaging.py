@@ -42,6 +42,7 @@ def test_every_package_is_pinned_within_its_range():
         ("nhtlib.analysis", {"torch", "nhtlib.training", "matplotlib", "IPython"}),
         ("nhtlib.training", {"torch", "nhtlib.analysis", "matplotlib", "IPython", "dvc"}),
         ("nhtlib.training._worker", {"nhtlib.analysis", "matplotlib", "IPython", "dvc"}),
+        ("nhtlib._stages.runner", {"torch", "matplotlib", "scipy"}),
         ("nhtlib._diagnostics.diagnosis", {"torch", "nhtlib.training", "matplotlib", "IPython"}),
     ],
 )

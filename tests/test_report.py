@@ -11,9 +11,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from nhtlib import NhtError
+from nhtlib._stages.normalise import normalise
 from nhtlib.analysis import Finding
 from nhtlib.report import Section, _tables
-from nhtlib.report._normalise import normalise
 
 
 @given(st.text("ab1 <>&;#*_`~|$[]()!\\:", min_size=1, max_size=12))

@@ -13,7 +13,7 @@ from IPython.core.getipython import get_ipython
 from IPython.display import Image, Markdown, display
 from matplotlib.figure import Figure
 
-from nhtlib._config import read_params, section_parameters, staged
+from nhtlib._config import STAGE_VARIABLE, read_params, section_parameters, staged
 from nhtlib._errors import NhtError, unknown
 from nhtlib._plotting import label
 from nhtlib._project import Project
@@ -21,9 +21,6 @@ from nhtlib.analysis._findings import Finding, verdict
 from nhtlib.report import _ledger, _tables
 from nhtlib.report._style import label_log_axes, use_style
 from nhtlib.training._results import Results, joint_scale
-
-# The pipeline sets this to the section that it is running.
-STAGE_VARIABLE = "NHT_STAGE"
 
 
 class Section:

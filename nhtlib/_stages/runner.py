@@ -7,13 +7,12 @@ import papermill
 from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
 
-from nhtlib._config import cell_parameters, read_params, section_parameters
+from nhtlib._config import STAGE_VARIABLE, cell_parameters, read_params, section_parameters
 from nhtlib._console import say
 from nhtlib._errors import NhtError
 from nhtlib._project import Project
-from nhtlib.report._kernel import run_notebook
-from nhtlib.report._normalise import normalise
-from nhtlib.report._section import STAGE_VARIABLE
+from nhtlib._stages.kernel import run_notebook
+from nhtlib._stages.normalise import normalise
 from nhtlib.training._plan import compute, section_name, section_runs
 
 
