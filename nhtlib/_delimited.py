@@ -11,7 +11,7 @@ from typing import TextIO
 from nhtlib._errors import NhtError
 
 Line = tuple[int, list[str]]  # its number, and its cells
-SEPARATORS = (",", ";", "\t", "|", " ")
+_SEPARATORS = (",", ";", "\t", "|", " ")
 _TITLE_LINES = 100
 
 
@@ -20,7 +20,9 @@ def text(content: bytes) -> TextIO:
     encoding = "utf-16"
     if not content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         try:
-            encoding = "utf-8-sig" if content.isascii() or content.decode() else "utf-8"
+            if not content.isascii():  # a quick test, which spares most logs a decoded copy
+                content.decode()
+            encoding = "utf-8-sig"
         except UnicodeDecodeError:
             encoding = "cp1252"
     return io.TextIOWrapper(io.BytesIO(content), encoding, errors="replace", newline="")
@@ -45,19 +47,26 @@ def lines(where: Path, content: bytes, separator: str, above: int = 0) -> Iterat
         ) from None
 
 
-def trim(cell: str) -> str:
+def rows(where: Path, content: bytes, separator: str, top: int) -> Iterator[Line]:
+    """The trimmed cells of each line below line `top` that holds anything."""
+    for number, cells in lines(where, content, separator):
+        if number > top and any(cells := list(map(_trim, cells))):
+            yield number, cells
+
+
+def _trim(cell: str) -> str:
     return cell.strip(' \t\xa0"\ufeff')
 
 
 def header(where: Path, content: bytes, known: Callable[[str], bool]) -> tuple[Line, str]:
     """The line near the top that has the most `known` names, and its separator."""
     best, found, separator = (0, 0), (0, list[str]()), ","
-    for candidate in SEPARATORS:
+    for candidate in _SEPARATORS:
         # Spaces are the last resort, since any title splits at them.
         if candidate == " " and best[0] == 2:
             break
         for number, cells in islice(lines(where, content[: 2**20], candidate), _TITLE_LINES):
-            names = [trim(cell).removeprefix("#").strip() for cell in cells]
+            names = [_trim(cell).removeprefix("#").strip() for cell in cells]
             count = sum(map(known, names))
             score = (min(2, len(names)) if count > (candidate == " ") else 0, count)
             if score > best or not found[1]:

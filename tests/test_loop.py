@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from nhtlib._bench.baseline import PlainTransformer, plain_cnn
 from nhtlib._project import Project
-from nhtlib.training._device import WARM_UP_STEPS, Replayed
+from nhtlib.training._graph import WARM_UP_STEPS, Replayed
 from nhtlib.training._grid import grid
 from nhtlib.training._plan import scales
 from nhtlib.training._spec import TASKS
@@ -149,7 +149,7 @@ def test_the_paper_profile_has_the_papers_settings_and_takes_a_step(sweep, print
 def test_each_call_takes_one_step_whether_or_not_a_graph_records(records, recwarn):
     """Only the bookkeeping, on a mock of CUDA. test_gpu.py has the real thing."""
     step = mock.Mock()
-    with mock.patch("nhtlib.training._device.torch") as fake:
+    with mock.patch("nhtlib.training._graph.torch") as fake:
         if not records:
             fake.cuda.graph.side_effect = RuntimeError("not permitted when capturing")
         replayed = Replayed(step, torch.device("cuda"))

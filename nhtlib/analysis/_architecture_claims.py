@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from nhtlib.analysis._findings import Finding, Rule, finished_at, listed, on_means, within
+from nhtlib.analysis._findings import Finding
+from nhtlib.analysis._rules import Rule, finished_at, listed, on_means, within
 
 _CNN, _PLAIN, _GROUP, _BATCH = _MODELS = (
     "simple_cnn",

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from nhtlib.analysis._findings import Finding, Rule, finished_at, listed, on_means, within
+from nhtlib.analysis._findings import Finding
+from nhtlib.analysis._rules import Rule, finished_at, listed, on_means, within
 
 _DECAYS = [0.001, 0.1, 1.0]
 

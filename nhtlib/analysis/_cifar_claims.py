@@ -4,16 +4,9 @@ import numpy as np
 import pandas as pd
 
 from nhtlib.analysis._events import SMALLEST_RISE
-from nhtlib.analysis._findings import (
-    Finding,
-    finished_at,
-    if_seeds_agree,
-    in_order,
-    listed,
-    span,
-    within,
-)
+from nhtlib.analysis._findings import Finding
 from nhtlib.analysis._fits import fit_exponent, spearman
+from nhtlib.analysis._rules import finished_at, if_seeds_agree, in_order, listed, span, within
 from nhtlib.analysis._shape import SHAPES
 
 _WEAK, _MIDDLE, _STRONG = (0.001, 0.01), (0.05, 0.3), (0.5, 1.0)

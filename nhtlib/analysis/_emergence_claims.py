@@ -5,8 +5,9 @@ import math
 import numpy as np
 import pandas as pd
 
-from nhtlib.analysis._findings import Finding, finished_at, if_seeds_agree, listed
+from nhtlib.analysis._findings import Finding
 from nhtlib.analysis._fits import spearman
+from nhtlib.analysis._rules import finished_at, if_seeds_agree, listed
 
 
 def judge_emergence(runs: pd.DataFrame) -> list[Finding]:

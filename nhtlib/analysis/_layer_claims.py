@@ -2,8 +2,9 @@
 
 import pandas as pd
 
-from nhtlib.analysis._findings import Finding, finished_at, span
+from nhtlib.analysis._findings import Finding
 from nhtlib.analysis._fits import spearman
+from nhtlib.analysis._rules import finished_at, span, within
 
 _CLAIMS = ("layer.head_first", "layer.head_more", "layer.ratio_falls", "layer.decay_values")
 
@@ -31,5 +32,5 @@ def judge_layers(runs: pd.DataFrame, curves: pd.DataFrame) -> list[Finding]:
         most(_CLAIMS[0], runs["head_t_peak"] < runs["conv1_t_peak"], peaks),
         most(_CLAIMS[1], head > conv1, f"mean decay of {decays}"),
         Finding(_CLAIMS[2], rank <= -0.9, trend),
-        Finding(_CLAIMS[3], abs(head.mean() - 45) <= 10 and abs(conv1.mean() - 31) <= 10, decays),
+        Finding(_CLAIMS[3], within([head.mean(), conv1.mean()], [45, 31], 10), decays),
     ]

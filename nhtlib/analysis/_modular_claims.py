@@ -5,8 +5,9 @@ import math
 import pandas as pd
 
 from nhtlib.analysis._events import REGIMES
-from nhtlib.analysis._findings import Finding, finished_at, if_seeds_agree, in_order, listed, span
+from nhtlib.analysis._findings import Finding
 from nhtlib.analysis._fits import fit_exponent, fit_line
+from nhtlib.analysis._rules import finished_at, if_seeds_agree, in_order, listed, span
 
 R2 = 0.97
 

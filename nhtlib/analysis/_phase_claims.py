@@ -2,7 +2,8 @@
 
 import pandas as pd
 
-from nhtlib.analysis._findings import Finding, finished_at
+from nhtlib.analysis._findings import Finding
+from nhtlib.analysis._rules import finished_at
 
 _CHANCE, _PAPERS_BEST = 0.1, 0.782
 # From the caption of Figure 3: each region's lambdas, rhos and clean accuracy, lowest to highest.

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from nhtlib.analysis._findings import Finding, finished_at, if_seeds_agree, listed
+from nhtlib.analysis._findings import Finding
+from nhtlib.analysis._rules import finished_at, if_seeds_agree, listed
 
 _PEAKED = "peak-then-decay"
 _FEWEST = 3  # runs on each side of a comparison

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from nhtlib.analysis._summary import first_layer
+
 NORMS = ("head norm", "total norm", "head ÷ first layer")
 CLOCKS = ("step count", "summed rate", "summed rate × λ")
 HORIZON = 0.1  # a warning is of a transition within this share of the run's budget of steps
@@ -38,7 +40,7 @@ def signals(run: pd.Series, curve: pd.DataFrame) -> pd.DataFrame:
     """
     curve = curve[curve["step"] > 0]
     head = curve["sq_norm/head"]
-    first = curve["sq_norm/token" if run["task"] == "modular" else "sq_norm/conv1"]
+    first = curve[f"sq_norm/{first_layer(run['task'])}"]
     falls = [1 - norm / norm.cummax() for norm in (head, curve["sq_norm"], head / first)]
     clocks = [curve["step"], curve["summed_lr"], curve["summed_lr"] * run["weight_decay"]]
     table = pd.DataFrame(dict(zip((*NORMS, *CLOCKS), (*falls, *clocks), strict=True))).fillna(0)

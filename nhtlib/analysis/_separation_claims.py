@@ -5,19 +5,14 @@ from collections.abc import Mapping
 import pandas as pd
 
 from nhtlib.analysis._events import REGIMES
-from nhtlib.analysis._findings import Finding, finished_at, in_order
+from nhtlib.analysis._findings import Finding
 from nhtlib.analysis._fits import spearman
 from nhtlib.analysis._modular_claims import R2, delay_r2
+from nhtlib.analysis._rules import finished_at, in_order
 from nhtlib.analysis._shape import SHAPES
-from nhtlib.analysis._summary import SHORTCUT_FREE
+from nhtlib.analysis._summary import SHORTCUT_FREE, first_layer
 
-# For each task: its first layer, and the paper's central lambda.
-_DOMAINS = {
-    "modular": ("token", 1),
-    "cifar": ("conv1", 0.1),
-    "celeba": ("conv1", 0.1),
-    "waterbirds": ("conv1", 0.1),
-}
+_CENTRAL_DECAY = {"modular": 1, "cifar": 0.1, "celeba": 0.1, "waterbirds": 0.1}  # the paper's
 
 
 def six_predictions(sweeps: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
@@ -30,7 +25,7 @@ def six_predictions(sweeps: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
 def judge_separation(table: pd.DataFrame) -> list[Finding]:
     """Judge what `six_predictions` returns."""
     claims, score = ("separation.order", "separation.predicts"), table["score"]
-    if score.reindex(list(_DOMAINS)).isna().any():
+    if score.reindex(list(_CENTRAL_DECAY)).isna().any():
         return [Finding(claim, None, "needs a run that fits in each domain") for claim in claims]
     ordered = score["modular"] > score["cifar"] > max(score["celeba"], score["waterbirds"])
     counts = table.sort_values(["score", "confirmed"])["confirmed"]
@@ -42,7 +37,7 @@ def judge_separation(table: pd.DataFrame) -> list[Finding]:
 
 
 def _predictions(task: str, runs: pd.DataFrame) -> dict[str, float]:
-    accuracy, (first, central) = SHORTCUT_FREE[task], _DOMAINS[task]
+    accuracy, first, central = SHORTCUT_FREE[task], first_layer(task), _CENTRAL_DECAY[task]
     means = runs.groupby("weight_decay").mean(numeric_only=True)
     regimes = ("regime", REGIMES) if task == "modular" else ("norm_shape", SHAPES)
     ends = means.index.isin([means.index.min(), means.index.max()])

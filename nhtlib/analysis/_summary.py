@@ -47,6 +47,10 @@ def summarise(runs: pd.DataFrame, curves: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([runs, pd.DataFrame(rows, index=runs.index)], axis=1)
 
 
+def first_layer(task: str) -> str:
+    return "token" if task == "modular" else "conv1"
+
+
 def frequencies_needed(power: Sequence[float], share: float = 0.9) -> int:
     """How many of the strongest frequencies hold `share` of the power."""
     running = np.cumsum(np.sort(power)[::-1])

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 
 from nhtlib.analysis._events import REGIMES, regime
-from nhtlib.analysis._findings import Finding, in_order, listed, span
+from nhtlib.analysis._findings import Finding
 from nhtlib.analysis._fits import fit_contraction, fit_line
+from nhtlib.analysis._rules import in_order, listed, span
 
 _FACTORS = ["lr", "weight_decay", "log_ratio"]
 

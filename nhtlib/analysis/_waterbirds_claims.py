@@ -2,8 +2,9 @@
 
 import pandas as pd
 
-from nhtlib.analysis._findings import Finding, finished_at, listed, span
+from nhtlib.analysis._findings import Finding
 from nhtlib.analysis._fits import spearman
+from nhtlib.analysis._rules import finished_at, listed, span
 from nhtlib.analysis._shape import SMALLEST_DECAY_PERCENT
 
 _DECAYS = [0.0001, 0.001, 0.01, 0.1, 0.3, 1]

@@ -1,7 +1,7 @@
 """Reads the label files of Waterbirds (Sagawa et al., 2020) and CelebA (Liu et al., 2015)."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nhtlib import _delimited
+from nhtlib._delimited import Line
 from nhtlib._errors import NhtError
 from nhtlib.datasets._archive import files, is_web_page
 from nhtlib.datasets._images import ATTRIBUTES
@@ -50,8 +51,7 @@ def _waterbirds(path: Path) -> _Rows:
         raise NhtError(f"{path} holds several copies of Waterbirds ({tops}). Name one of them.")
     where, content = path / found[0][0], found[0][1]
     columns = ("img_filename", *ATTRIBUTES["waterbirds"], "split")
-    lines = _lines(where, content)
-    header = _header(where, lines, columns)
+    header, lines = _table(where, content, columns)
     return _rows(where, lines, header, columns, [_YES_OR_NO, _YES_OR_NO, _SPLIT])
 
 
@@ -75,8 +75,8 @@ def _celeba(path: Path) -> _Rows:
 
 
 def _attributes(where: Path, content: bytes) -> _Rows:
-    names, lines = ATTRIBUTES["celeba"], _lines(where, content)
-    header = _header(where, lines, names)
+    names = ATTRIBUTES["celeba"]
+    header, lines = _table(where, content, names)
     if "image_id" not in header:  # the official file names only the attributes
         header = ["image_id", *filter(None, header)]
     rows = _rows(where, lines, header, ("image_id", *names), [_YES_OR_NO] * len(names))
@@ -90,42 +90,37 @@ def _attributes(where: Path, content: bytes) -> _Rows:
 
 
 def _partition(where: Path, content: bytes) -> _Rows:
-    header = columns = ["image_id", "partition"]
-    lines = _lines(where, content)
-    if any("image_id" in map(str.lower, cells) for _, cells in _lines(where, content)):
-        header = _header(where, lines, columns)  # the official file has none
+    columns = ["image_id", "partition"]
+    if "image_id" in _delimited.text(content[:4096]).read().lower():
+        header, lines = _table(where, content, columns)
+    else:  # the official file has no header, so its splits have to show the separator
+        _, separator = _start(where, content, lambda cell: cell in _SPLIT or cell.endswith(".jpg"))
+        header, lines = columns, _delimited.rows(where, content, separator, 0)
     return _rows(where, lines, header, columns, [_SPLIT])
 
 
-def _lines(where: Path, content: bytes) -> Iterator[tuple[int, list[str]]]:
-    """The number and cells of each line that is not blank, whatever separates the cells."""
+def _start(where: Path, content: bytes, known: Callable[[str], bool]) -> tuple[Line, str]:
     if is_web_page(content):
         raise NhtError(
             f"{where} is a web page, not labels: the server sent an error or quota page. "
             "Download it again."
         )
-    text = _delimited.text(content).read()
-    separator = max(_delimited.SEPARATORS[:-1], key=text.count)
-    spaced = 2 * text.count(separator) < sum(map(bool, text.splitlines()))
-    for number, cells in _delimited.lines(where, content, " " if spaced else separator):
-        if any(cells := list(map(_delimited.trim, cells))):
-            yield number, cells
+    return _delimited.header(where, content, known)
 
 
-def _header(where: Path, lines: Iterator[tuple[int, list[str]]], names: Sequence[str]) -> list[str]:
-    """Skips to the line that has the column `names`, and returns it in lower case."""
-    missing = list(names)
-    for _, cells in lines:
-        header = [cell.lower() for cell in cells]
-        missing = min(missing, [name for name in names if name.lower() not in header], key=len)
-        if not missing:
-            return header
-    raise NhtError(f"{where} has no column named {', '.join(missing[:4])}. Get a fresh copy.")
+def _table(where: Path, content: bytes, names: Sequence[str]) -> tuple[list[str], Iterator[Line]]:
+    """The header that has the column `names`, in lower case, and the lines below it."""
+    wanted = {name.lower() for name in names}
+    (top, cells), separator = _start(where, content, lambda cell: cell.lower() in wanted)
+    header = [cell.lower() for cell in cells]
+    if missing := [name for name in names if name.lower() not in header]:
+        raise NhtError(f"{where} has no column named {', '.join(missing[:4])}. Get a fresh copy.")
+    return header, _delimited.rows(where, content, separator, top)
 
 
 def _rows(
     where: Path,
-    lines: Iterator[tuple[int, list[str]]],
+    lines: Iterator[Line],
     header: list[str],
     columns: Sequence[str],
     meanings: list[dict[str, int]],

@@ -15,7 +15,7 @@ from nhtlib.datasets import _cache
 from nhtlib.datasets._archive import names
 from nhtlib.datasets._decode import SUFFIXES, decode
 from nhtlib.datasets._editions import Source, fingerprint
-from nhtlib.datasets._images import SPLITS, Grouped
+from nhtlib.datasets._images import SPLITS, Grouped, groups
 from nhtlib.datasets._own_labels import read_table
 from nhtlib.datasets._stand_in import generate
 
@@ -62,13 +62,12 @@ def example(size: int) -> OwnImages:
 
 
 def _described(
-    source: Source, data: Grouped, labels: list[str], groups: list[str], notes: list[str]
+    source: Source, data: Grouped, labels: list[str], values: list[str], notes: list[str]
 ) -> OwnImages:
-    table = pd.MultiIndex.from_product([labels, groups], names=["label", "group"]).to_frame(False)
-    place = data.attributes.astype(int) @ [len(groups), 1]
+    table = pd.MultiIndex.from_product([labels, values], names=["label", "group"]).to_frame(False)
+    group = groups(data.attributes, source.task, "label", "group", len(values))
     for split, name in enumerate(SPLITS):
-        table[name] = np.bincount(place[data.split == split], minlength=len(table))
+        table[name] = np.bincount(group[data.split == split], minlength=len(table))
     fields = {"task": source.task, "edition": source.name, "image_size": source.size}
-    return OwnImages(
-        fields | {"label_count": len(labels), "group_count": len(groups)}, table, notes
-    )
+    counts = {"label_count": len(labels), "group_count": len(values)}
+    return OwnImages(fields | counts, table, notes)

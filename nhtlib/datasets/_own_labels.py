@@ -81,9 +81,8 @@ def _rows(path: Path, given: Mapping[str, str]) -> tuple[list[_Row], list[str]]:
     )
     places = _places(path, header, given)
     rows = []
-    for line, cells in _delimited.lines(path, content, separator):
-        cells = list(map(_delimited.trim, cells))
-        if line <= top or cells == header or not any(cells):
+    for line, cells in _delimited.rows(path, content, separator, top):
+        if cells == header:
             continue
         if any(cells[len(header) :]):
             raise NhtError(

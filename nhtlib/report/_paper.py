@@ -1,5 +1,7 @@
 """Joins the executed notebooks into one HTML file and one PDF, with no network, TeX or browser."""
 
+import html
+import re
 import tempfile
 from pathlib import Path
 
@@ -12,10 +14,13 @@ from nhtlib._config import staged
 from nhtlib._errors import NhtError
 from nhtlib._project import Project
 from nhtlib.report._overview import overview
+from nhtlib.report._tables import column_shares
 
 TITLE = "An independent reproduction of “Norm-Hierarchy Transitions in Representation Learning”"
 _HERE = Path(__file__).parent
 _READER = "gfm+attributes-yaml_metadata_block-autolink_bare_uris-emoji"
+_TABLE = re.compile(r"^\|.*\|\n\|[-:| ]+\|(\n\|.*\|)+$", re.MULTILINE)
+_LINE, _LONG_CELL = 125, 40  # in characters: a table's line, and a cell that makes it wrap
 _COMMON = [
     *("--standalone", "--wrap=none", "--number-sections", f"--lua-filter={_HERE / 'paper.lua'}"),
     *("--metadata=lang:en", f"--metadata=title:{TITLE}", "--metadata=author:nhtlib"),
@@ -32,9 +37,11 @@ def assemble(project: Project) -> None:
         cells += nbformat.read(executed, as_version=4).cells
     references = (project.root / "notebooks" / "references.md").read_text(encoding="utf-8")
 
+    opening = overview(project)
+
     def text(code: bool) -> str:
         body = (part for cell in cells for part in _markdown(cell, code))
-        return "\n\n".join([overview(project), *body, references])
+        return _TABLE.sub(_with_widths, "\n\n".join([opening, *body, references]))
 
     style = (_HERE / "paper.css").read_text(encoding="utf-8")
     options = [
@@ -76,6 +83,16 @@ def _markdown(cell: NotebookNode, code: bool) -> list[str]:
         else:
             parts.append(_fenced(output.get("text") or data.get("text/plain", ""), "text"))
     return parts
+
+
+def _with_widths(table: re.Match[str]) -> str:
+    """A Markdown table with long cells, under the attribute that paper.lua reads."""
+    heading, _, *body = (re.split(r"(?<!\\)\|", line)[1:-1] for line in table[0].split("\n"))
+    rows = [[html.unescape(cell.strip()) for cell in row] for row in (heading, *body)]
+    if max(len(cell) for row in rows[1:] for cell in row) <= _LONG_CELL:
+        return table[0]
+    shares = " ".join(f"{share:.4f}" for share in column_shares(rows, _LINE))
+    return f'{{widths="{shares}"}}\n{table[0]}'
 
 
 def _fenced(text: str, language: str = "python") -> str:

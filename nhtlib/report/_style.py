@@ -1,17 +1,12 @@
-"""One plot style, and the kinds of plot that sections share."""
-
-from itertools import cycle
-from typing import Any
+"""One style for every figure of the report."""
 
 import matplotlib as mpl
-import numpy as np
-import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
-from nhtlib._plotting import OURS, PALETTE, label
+from nhtlib._plotting import PALETTE
 
 WIDTH = 9.0  # inches
 
@@ -39,67 +34,6 @@ def panels(columns: int, rows: int = 1) -> tuple[Figure, list[Axes]]:
     for axes in every:
         axes.locator_params(axis="x", nbins=max(2, 12 // columns))  # steps have long labels
     return figure, every
-
-
-def draw_curves(
-    axes: Axes, runs: pd.DataFrame, curves: pd.DataFrame, y: str, by: str, legend: str = ""
-) -> None:
-    """One line of `y` against the step for each run, coloured from dark to light as `by` rises.
-
-    With `legend`, the colours get a key of that title at the figure's right.
-    """
-    groups = list(runs.groupby(by))
-    colours = mpl.colormaps["viridis"](np.linspace(0, 0.92, len(groups)))
-    key = {}
-    for number, ((value, group), colour) in enumerate(zip(groups, colours, strict=True)):
-        # Dark lines go on top, since the light ones, at strong decay, are the noisiest.
-        style = {"color": colour, "linewidth": 1, "zorder": 2 - number / len(groups)}
-        for run in group["run"]:
-            curve = curves[curves["run"] == run]
-            (key[label(value)],) = axes.plot(curve["step"], curve[y], **style)
-    axes.set_xlabel("step")
-    if legend:
-        axes.figure.legend(key.values(), key.keys(), title=legend, loc="outside right upper")
-
-
-def draw_groups(
-    axes: Axes,
-    runs: pd.DataFrame,
-    curves: pd.DataFrame,
-    y: str,
-    by: str,
-    task: str,
-    legend: bool = False,
-) -> None:
-    """One line of `y` against the step for each run of `task`, with a colour for each name in `by`.
-
-    The first name is black, and each keeps its colour from one task to the next.
-    """
-    key = {}
-    for name, colour in zip(runs[by].unique(), cycle([PALETTE[-1], *PALETTE[:-1]])):
-        for run in runs.loc[(runs[by] == name) & (runs["task"] == task), "run"]:
-            curve = curves[curves["run"] == run]
-            (key[label(name)],) = axes.plot(curve["step"], curve[y], color=colour, linewidth=1)
-    axes.set_xlabel("step")
-    if legend:
-        axes.figure.legend(key.values(), key.keys(), loc="outside right upper")
-
-
-def draw_seeds(axes: Axes, runs: pd.DataFrame, x: str, y: str, **line: Any) -> None:
-    """A dot for each run's `y` against `x`, and a line through the means."""
-    line = {"color": OURS, "label": "ours"} | line
-    means = runs.groupby(x)[y].mean()
-    axes.plot(means.index, means, **line)
-    axes.scatter(runs[x], runs[y], s=18, color=line["color"], alpha=0.7, linewidths=0, zorder=3)
-
-
-def draw_table(axes: Axes, shares: pd.DataFrame) -> None:
-    """Shares from 0 to 1 as coloured cells, each with its percentage. A NaN is left blank."""
-    names = {"xticklabels": shares.columns, "yticklabels": shares.index}
-    ticks: dict[str, Any] = {axis: list(map(label, values)) for axis, values in names.items()}
-    style = {"vmin": 0, "vmax": 1, "cmap": "viridis", "annot": True, "fmt": ".0%", "cbar": False}
-    sns.heatmap(shares.to_numpy(float), ax=axes, **style, **ticks)
-    axes.tick_params(labelrotation=0, length=0)
 
 
 def label_log_axes(figure: Figure) -> None:

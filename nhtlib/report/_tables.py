@@ -69,12 +69,8 @@ def latex(frame: pd.DataFrame, caption: str) -> str:
     by_column = list(zip(*rows, strict=True))
     columns, size, wraps = "l" * len(by_column), r"\small", False
     if sum(2 + max(map(len, column)) for column in by_column) > _LINE:
-        # Each column gets its longest word, and more if its cells are long.
-        words = [max(map(len, " ".join(column).split()), default=0) for column in by_column]
-        texts = [3 * max(map(len, column[1:]), default=0) ** 0.5 for column in by_column]
-        widths = [3 + max(pair) for pair in zip(words, texts, strict=True)]
         form = r">{{\raggedright\arraybackslash}}p{{\dimexpr {:.3f}\linewidth-2\tabcolsep}}"
-        columns = "".join(form.format(0.995 * width / sum(widths)) for width in widths)
+        columns = "".join(form.format(0.995 * share) for share in column_shares(rows, _LINE))
         size, wraps = r"\scriptsize\setlength{\tabcolsep}{3pt}", True
     headings, *body = (" & ".join(c.translate(special) for c in row) + r" \\" for row in rows)
     title, top = rf"\caption{{{caption.translate(special)}}}", [r"\toprule", headings, r"\midrule"]
@@ -86,6 +82,18 @@ def latex(frame: pd.DataFrame, caption: str) -> str:
         start = [r"\begin{table}", r"\centering" + size, title, rf"\begin{{tabular}}{{{columns}}}"]
         start, end = start + top, [r"\end{tabular}", r"\end{table}"]
     return "\n".join([*start, *body, r"\bottomrule", *end, ""])
+
+
+def column_shares(rows: list[list[str]], line: int) -> list[float]:
+    """Shares a `line` of characters: each column gets its longest word, and long cells the rest."""
+    least, extra = [], []
+    for heading, *cells in zip(*rows, strict=True):
+        least.append(3 + max(map(len, " ".join([heading, *cells]).split(" "))))
+        longest = max(map(len, cells), default=0)
+        extra.append(max(0, 3 + min(longest, 4 * longest**0.5) - least[-1]))
+    spare = max(0, line - sum(least)) / max(1, sum(extra))
+    widths = [needed + spare * wanted for needed, wanted in zip(least, extra, strict=True)]
+    return [width / sum(widths) for width in widths]
 
 
 def csv(frame: pd.DataFrame) -> str:

@@ -1,8 +1,6 @@
 -- A pandoc filter that numbers figures and tables by section, and gives each its caption.
 -- A notebook puts "**Figure.** ..." after an image, and "**Table.** ..." before a table.
 
-local LINE = 125 -- about the characters in a line of a table
-
 local function caption_of(block, kind)
   local first = block and block.t == "Para" and block.content[1]
   if first and first.t == "Strong" and pandoc.utils.stringify(first) == kind .. "." then
@@ -14,31 +12,14 @@ local function is_image(block)
   return block.t == "Para" and #block.content == 1 and block.content[1].t == "Image"
 end
 
--- Shares the page among the columns: each gets its longest word, and long texts get the rest.
-local function fit_columns(tbl)
-  local words, cells, rows = {}, {}, tbl.head.rows .. tbl.bodies[1].body
-  for r, row in ipairs(rows) do
-    for c, cell in ipairs(row.cells) do
-      local text = pandoc.utils.stringify(cell.contents)
-      cells[c] = math.max(cells[c] or 1, r > 1 and utf8.len(text) or 1)
-      for word in text:gmatch("[^ ]+") do
-        words[c] = math.max(words[c] or 1, utf8.len(word))
-      end
-    end
+-- _paper.py puts the columns' shares of the page in an attribute of a table that has to wrap.
+local function set_widths(tbl)
+  local column = 0
+  for share in (tbl.attributes.widths or ""):gmatch("%S+") do
+    column = column + 1
+    tbl.colspecs[column][2] = tonumber(share)
   end
-  local least, extra, all_least, all_extra, wraps = {}, {}, 0, 0, false
-  for c, longest in ipairs(cells) do
-    wraps = wraps or longest > 40
-    least[c] = 3 + (words[c] or 1)
-    extra[c] = math.max(0, math.min(longest, 4 * math.sqrt(longest)) + 3 - least[c])
-    all_least, all_extra = all_least + least[c], all_extra + extra[c]
-  end
-  if wraps then
-    local spare = math.max(0, LINE - all_least)
-    for c, spec in ipairs(tbl.colspecs) do
-      spec[2] = (least[c] + spare * extra[c] / math.max(1, all_extra)) / (all_least + spare)
-    end
-  end
+  tbl.attributes.widths = nil
 end
 
 function Pandoc(doc)
@@ -65,8 +46,8 @@ function Pandoc(doc)
       following.caption = numbered("Table", caption_of(block, "Table"))
       block, i = following, i + 1
     end
-    if block.t == "Table" and #block.bodies > 0 then
-      fit_columns(block)
+    if block.t == "Table" then
+      set_widths(block)
     end
     out:insert(block)
     i = i + 1

@@ -74,12 +74,14 @@ def read_images(
 
 def count_parameters(task: str, **fields: Any) -> int:
     """The size of a task's model, at the paper's settings unless `fields` say otherwise."""
-    from nhtlib.models._transformer import Transformer
+    import torch
+
     from nhtlib.training._image_task import image_model
+    from nhtlib.training._modular_task import ModularTask
 
     spec = _make_spec({"task": task, **fields})
     model = (
-        Transformer(spec.p, spec.width, spec.heads, spec.hidden_multiple * spec.width)
+        ModularTask(spec, torch.device("cpu")).model
         if isinstance(spec, _ModularSpec)
         else image_model(spec)
     )

@@ -33,9 +33,8 @@ def compare(stored: Record, fresh: Record) -> Comparison:
     )
     if there == here:
         return Comparison(False, f"differs in {', '.join(differing)}, though both ran on {here}")
-    if {"status", "parameters"} & set(differing) or stored["curves"].keys() != fresh[
-        "curves"
-    ].keys():
+    same_metrics = stored["curves"].keys() == fresh["curves"].keys()
+    if {"status", "parameters"} & set(differing) or not same_metrics:
         return Comparison(False, "differs in its status, its size or its metrics")
     found = distances(stored, fresh)
     agrees = all(found[name] <= limit for name, limit in TOLERANCES.items())

@@ -1,12 +1,8 @@
-"""Repeatable arithmetic on a device, and CUDA graphs."""
+"""Repeatable arithmetic on a device."""
 
 import os
-import warnings
-from collections.abc import Callable
 
 import torch
-
-WARM_UP_STEPS = 3
 
 
 def configure(device: torch.device, precision: str) -> None:
@@ -24,48 +20,3 @@ def configure(device: torch.device, precision: str) -> None:
         products = "ieee" if precision == "fp32" else "tf32"
         torch.backends.cuda.matmul.fp32_precision = products
         torch.backends.cudnn.conv.fp32_precision = products  # type: ignore[attr-defined]
-
-
-class Replayed:
-    """Calls `step`; on CUDA, after a few plain calls, as one recorded graph.
-
-    These models are so small that launching kernels one by one costs more than running them.
-    Recording runs nothing, so if it fails the step is simply called as before.
-    """
-
-    def __init__(self, step: Callable[[], None], device: torch.device) -> None:
-        self.graph: torch.cuda.CUDAGraph | None = None
-        self._step = step
-        self._calls = 0
-        self._wanted = device.type == "cuda" and os.environ.get("NHT_CUDA_GRAPHS") != "0"
-
-    def __call__(self) -> None:
-        self._calls += 1
-        if self._wanted and self._calls <= WARM_UP_STEPS:
-            self._warm_up()
-            return
-        if self._wanted and self._calls == WARM_UP_STEPS + 1:
-            self._record()
-        if self.graph is None:
-            self._step()
-        else:
-            self.graph.replay()
-
-    def _warm_up(self) -> None:
-        """A real step, on a side stream as recording requires, which allocates lazy state."""
-        main, side = torch.cuda.current_stream(), torch.cuda.Stream()
-        side.wait_stream(main)
-        with torch.cuda.stream(side):
-            self._step()
-        main.wait_stream(side)
-
-    def _record(self) -> None:
-        graph, main = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
-        try:
-            with torch.cuda.graph(graph):
-                self._step()
-        except RuntimeError as error:
-            torch.cuda.set_stream(main)  # a failed recording leaves its own stream current
-            warnings.warn(f"training without a CUDA graph: {error}", stacklevel=1)
-        else:
-            self.graph = graph

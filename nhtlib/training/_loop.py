@@ -10,7 +10,8 @@ from torch.nn import functional as F
 from nhtlib._fit import fit_threshold
 from nhtlib._norms import squared_norms
 from nhtlib.training._adamw import AdamW
-from nhtlib.training._device import Replayed, configure
+from nhtlib.training._device import configure
+from nhtlib.training._graph import Replayed
 from nhtlib.training._spec import Spec
 from nhtlib.training._task import Row, Task
 

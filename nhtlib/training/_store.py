@@ -114,14 +114,12 @@ def locate(project: Project, specs: list[Spec]) -> list[Run]:
 
 def stored_run(project: Project, path: Path) -> Run:
     """The run whose record is `path`. Raises `NhtError` unless that is intact and in its place."""
-    try:
+    with suppress(DamagedError, ValueError, KeyError, AttributeError):
         record = json.loads(b"{" + _sealed.read(path, RECORD_FORMAT, text=True))
         run = Run(project, make_spec(record["spec"]), record["maths"])
-    except (DamagedError, ValueError, KeyError, AttributeError):
-        run = None
-    if run is None or run.record != path or run.record_state() != "intact":
-        raise NhtError(f"{project.show(path)} has been altered or damaged. Restore or remove it.")
-    return run
+        if run.record == path and run.key == record["key"]:
+            return run
+    raise NhtError(f"{project.show(path)} has been altered or damaged. Restore or remove it.")
 
 
 def _number(value: float) -> float | None:

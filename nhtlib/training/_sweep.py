@@ -68,10 +68,7 @@ def fill(runs: list[Run], compute: Compute, time_limit: float = math.inf) -> lis
     if not todo:
         return []
     with closing(_backend(compute)) as backend:
-        for source in sorted({run.spec.source for run in todo if isinstance(run.spec, ImageSpec)}):
-            from nhtlib.datasets._cache import prepare  # data is touched only for a missing run
-
-            prepare(todo[0].project, source)
+        prepare_data(todo)
         failures = _drive(backend, todo, labels, deadline)
     if failures:
         raise NhtError(
@@ -79,6 +76,13 @@ def fill(runs: list[Run], compute: Compute, time_limit: float = math.inf) -> lis
             "Run it again to resume them.\n" + "\n".join(failures)
         )
     return [run for run in todo if run.record_state() != "intact"]
+
+
+def prepare_data(runs: list[Run]) -> None:
+    from nhtlib.datasets._cache import prepare  # data is touched only for a run that has to train
+
+    for source in sorted({run.spec.source for run in runs if isinstance(run.spec, ImageSpec)}):
+        prepare(runs[0].project, source)
 
 
 def _backend(compute: Compute) -> Backend:

@@ -7,12 +7,11 @@ from pathlib import Path
 
 from nhtlib._errors import NhtError, unknown
 from nhtlib._project import Project
-from nhtlib.datasets._cache import prepare
 from nhtlib.training._compare import Comparison, compare
 from nhtlib.training._compute import Compute
-from nhtlib.training._spec import TASKS, ImageSpec
+from nhtlib.training._spec import TASKS
 from nhtlib.training._store import Run, locate, stored_run
-from nhtlib.training._sweep import describe, fill
+from nhtlib.training._sweep import describe, fill, prepare_data
 
 
 def choose(project: Project, names: Sequence[str], sample: int, seed: int | None) -> list[Run]:
@@ -40,8 +39,7 @@ def choose(project: Project, names: Sequence[str], sample: int, seed: int | None
 
 def verify(project: Project, runs: list[Run], compute: Compute) -> dict[str, Comparison]:
     """The comparison for each run, by its label. The new records stay in data/cache/verify."""
-    for source in sorted({run.spec.source for run in runs if isinstance(run.spec, ImageSpec)}):
-        prepare(project, source)
+    prepare_data(runs)
     beside = Project(project.cache / "verify")
     shutil.rmtree(beside.root, ignore_errors=True)
     beside.cache.mkdir(parents=True)
