@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 import torch
 from PIL import Image
 from ruamel.yaml import YAML
@@ -28,6 +29,7 @@ GROUPS = {"task": "waterbirds", "edition": "stand-in", "image_size": 8, "crop_pa
 GROUPS |= {"width": 4, "batch_size": 96, "steps": 10, "evaluations": 2, "eval_size": 40}
 KINDS = {"modular": MODULAR, "cifar": CIFAR, "groups": GROUPS}
 KINDS["resnet"] = CIFAR | {"model": "resnet18_batchnorm", "width": 2, "batch_size": 50}
+every_kind = pytest.mark.parametrize("fields", KINDS.values(), ids=KINDS)
 IMAGES = generate("cifar")
 
 
@@ -94,6 +96,10 @@ def results(folder):
     """The stored records by key, less what describes the machine."""
     records = [json.loads(path.read_text()) for path in (folder / "data/runs").glob("*.json")]
     return {r["key"]: {k: r[k] for k in r.keys() - {"origin", "sha256"}} for r in records}
+
+
+def working(project, kind):
+    return sorted((project.cache / "runs").glob(f"*.{kind}"))
 
 
 def wait_for(condition, seconds=180):

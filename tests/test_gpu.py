@@ -5,12 +5,11 @@ import json
 
 import pytest
 import torch
-from helpers import CIFAR, KINDS, MODULAR, exactly, finish, nht, results, set_params, trainer
+from helpers import CIFAR, MODULAR, every_kind, exactly, finish, nht, results, set_params, trainer
 
 from nhtlib.training._graph import WARM_UP_STEPS
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-every_kind = pytest.mark.parametrize("fields", KINDS.values(), ids=KINDS)
 
 
 @every_kind

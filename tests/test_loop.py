@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 import torch
-from helpers import CIFAR, KINDS, MODULAR, ROOT, exactly, finish, trainer
+from helpers import CIFAR, MODULAR, ROOT, every_kind, exactly, finish, trainer
 from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -17,7 +17,6 @@ from nhtlib.training._plan import scales
 from nhtlib.training._spec import TASKS
 
 both_tasks = pytest.mark.parametrize("fields", [MODULAR, CIFAR], ids=["modular", "cifar"])
-every_kind = pytest.mark.parametrize("fields", KINDS.values(), ids=KINDS)
 
 
 @both_tasks

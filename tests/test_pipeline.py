@@ -9,7 +9,7 @@ import subprocess
 import nbformat
 import pandas as pd
 import pytest
-from helpers import ROOT, dvc, nht, output, replace, results, set_params, start, wait_for
+from helpers import ROOT, dvc, nht, output, replace, results, set_params, start, wait_for, working
 
 from nhtlib._config import staged
 from nhtlib._project import Project
@@ -154,10 +154,10 @@ def test_saved_outputs_rerun_nothing_and_edited_prose_plots_or_comments_train_no
 def test_ctrl_c_in_a_stage_saves_its_runs_and_ends_quietly(project):
     set_params(project.root, layerwise={"sweep": {"task": "cifar", "steps": 10**7}})
     stage = start(project.root, "stage", "notebook", "layerwise")
-    wait_for(lambda: list(project.cache.glob("runs/*.step")))
+    wait_for(lambda: working(project, "step"))
     stage.send_signal(signal.SIGINT)
     output(stage, succeeds=False)
-    assert len(list(project.cache.glob("runs/*.checkpoint"))) == 1
+    assert len(working(project, "checkpoint")) == 1
 
 
 def test_a_misspelt_parameter_stops_the_pipeline_before_any_training(project):

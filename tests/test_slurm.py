@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from helpers import MODULAR, nht, output, results, set_params, start, wait_for
+from helpers import MODULAR, nht, output, results, set_params, start, wait_for, working
 
 CONFIGURATION = """\
 ClusterName=nht
@@ -85,10 +85,6 @@ def ask_for(project, **options):
     # No timed checkpoints, so any that appears was saved on SLURM's signal.
     compute = {"backend": "slurm", "workers": 2, "checkpoint_seconds": 1000, "slurm": options}
     set_params(project.root, layerwise={"sweep": SWEEP}, compute=compute | {"device": "cpu"})
-
-
-def working(project, kind):
-    return list((project.cache / "runs").glob(f"*.{kind}"))
 
 
 @pytest.mark.usefixtures("cluster")

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from helpers import CIFAR, MODULAR, ROOT, nht, output, results, set_params, start, wait_for
+from helpers import CIFAR, MODULAR, ROOT, nht, output, results, set_params, start, wait_for, working
 
 from nhtlib._project import Project
 from nhtlib._smoke import copy_pipeline
@@ -25,10 +25,6 @@ TRAIN = ("train", "layerwise", "--workers=2")
 def ask_for(folder, sweep, checkpoint_seconds=0.05):
     compute = {"device": "cpu", "checkpoint_seconds": checkpoint_seconds}
     set_params(folder, layerwise={"sweep": sweep}, compute=compute)
-
-
-def working(project, kind):
-    return sorted((project.cache / "runs").glob(f"*.{kind}"))
 
 
 def workers(sweep):
