@@ -23,7 +23,7 @@ def judge_waterbirds(runs: pd.DataFrame) -> list[Finding]:
     rules = [
         (rank <= -0.9, f"Spearman {rank:.2f}; from {norm.iloc[0]:,.0f} to {norm.iloc[-1]:,.0f}"),
         (
-            not decays.loc[:0.1].any() and decays.loc[0.3:].all(),
+            not decays[decays.index <= 0.1].any() and decays[decays.index >= 0.3].all(),
             f"{listed(decay, '.1f')}% at λ = {listed(decay.index, 'g')}",
         ),
         (gain <= 5, f"the best other λ differs from the weakest by {gain:+.1f} points"),

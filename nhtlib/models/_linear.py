@@ -17,7 +17,7 @@ _FASTER = AVAILABLE and torch.backends.cpu.get_cpu_capability() == "AVX512"
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, for an `x` of two dimensions."""
     if _FASTER and x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):
-        output: Tensor = OneDnnLinear.apply(x, weight, bias)
+        output: Tensor = OneDnnLinear.apply(x, weight, bias)  # type: ignore[no-untyped-call, unused-ignore]
         return output
     return F.linear(x, weight, bias)
 
