@@ -14,7 +14,7 @@ from nhtlib.analysis._findings import VERDICTS
 COLUMNS = ("id", "section", "kind", "claim", "paper", "ours", "verdict", "scale", "notebook")
 # The file is plain ASCII, and the report is not.
 _SYMBOLS = {r"\blambda\b": "λ", r"\brho\b": "ρ", r"\bsigma\^2": "σ²"}
-_SYMBOLS |= {"<=": "≤", ">=": "≥", r"\*": "·"}
+_SYMBOLS |= {"<=": "≤", ">=": "≥", r"\*": "·", "V_sc/V_st": "shortcut V ÷ structured V"}
 
 
 def claims(project: Project) -> pd.DataFrame:
