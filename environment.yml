@@ -41,3 +41,4 @@ dependencies:
   - setuptools>=77
   - pip:
       - --editable=.
+      - sqltrie>=0.12  # conda-forge's is older

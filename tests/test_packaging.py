@@ -26,7 +26,7 @@ def test_conda_and_pip_list_the_same_packages():
     listed = YAML(typ="safe").load(ROOT / "environment.yml")["dependencies"]
     pip = {f"{CONDA_NAMES.get(r.name, r.name)}{r.specifier}" for r in REQUIRED}
     tools = {f"python{PROJECT['requires-python']}", "pip", "make", "git"}
-    assert {line for line in listed if isinstance(line, str)} == pip | tools
+    assert {*listed[:-1], *listed[-1]["pip"]} == pip | tools | {"--editable=."}
 
 
 def test_every_package_is_pinned_within_its_range():
