@@ -39,17 +39,15 @@ stages:
         - reports/${item}.ipynb: {cache: false}
         - reports/findings/${item}.json: {cache: false}
 
-  # Some of the controls' runs are not published. To train them and build the section, uncomment
-  # this stage and add its notebook to the paper's deps.
-  # controls:
-  #   desc: Test the paper's diagnostics on controls, and score them on every section's runs
-  #   cmd: python -m nhtlib stage notebook controls
-  #   deps: [build/notebooks/12_controls.ipynb, build/runs.txt, data/claims.csv, nhtlib]
-  #   params: [profile, controls]
-  #   outs:
-  #     - reports/12_controls
-  #     - reports/12_controls.ipynb: {cache: false}
-  #     - reports/findings/12_controls.json: {cache: false}
+  controls:
+    desc: Test the paper's diagnostics on controls, and score them on every section's runs
+    cmd: python -m nhtlib stage notebook controls
+    deps: [build/notebooks/12_controls.ipynb, build/runs.txt, data/claims.csv, nhtlib]
+    params: [profile, controls]
+    outs:
+      - reports/12_controls
+      - reports/12_controls.ipynb: {cache: false}
+      - reports/findings/12_controls.json: {cache: false}
 
   summary:
     desc: Gather every section's verdicts into the claims ledger
@@ -80,6 +78,7 @@ stages:
       - reports/09_celeba.ipynb
       - reports/10_separation.ipynb
       - reports/11_emergence.ipynb
+      - reports/12_controls.ipynb
       - reports/13_summary.ipynb
     outs: [reports/paper.html, reports/paper.pdf]
 

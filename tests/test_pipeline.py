@@ -63,12 +63,8 @@ def test_the_smoke_paper_is_whole_offline_and_claims_nothing_of_real_images(smok
     assert "claims.not_run" in dvc(smoked, "metrics", "show")
 
 
-def test_with_the_controls_stage_every_claim_has_a_rule(built):
-    above, stage, below = (built / "dvc.yaml").read_text().partition("  # controls:")
-    (built / "dvc.yaml").write_text(above + (stage + below).replace("  # ", "  "))
-    nht(built, "train", "controls")
-    dvc(built, "repro", "--single-item", "controls", "summary")
-    assert pd.read_csv(built / "reports/claims.csv")["ours"].notna().all()
+def test_every_claim_has_a_rule(smoked):
+    assert pd.read_csv(smoked / "reports/claims.csv")["ours"].notna().all()
 
 
 def test_every_figure_and_table_has_a_number(smoked):

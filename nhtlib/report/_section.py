@@ -162,7 +162,7 @@ def _same(ours: object, theirs: object) -> bool:
 def _scale(results: Sequence[Results | str]) -> str:
     trained = [result for result in results if isinstance(result, Results)]
     texts = [result for result in results if isinstance(result, str)]
-    return " and ".join(dict.fromkeys([*texts, *([joint_scale(trained)] if trained else [])]))
+    return " · ".join(dict.fromkeys([*texts, *([joint_scale(trained)] if trained else [])]))
 
 
 def _write_json(content: dict[str, Any], path: Path) -> None:

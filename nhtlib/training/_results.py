@@ -100,7 +100,7 @@ def joint_scale(results: Sequence[Results]) -> str:
     """The scale of several sweeps, with one description for each task."""
     runs = pd.concat([result.runs for result in results])
     profiles = "/".join(dict.fromkeys(result.profile for result in results))
-    tasks = " and ".join(_scale(own) for _, own in runs.groupby("task", sort=False))
+    tasks = " · ".join(_scale(own) for _, own in runs.groupby("task", sort=False))
     return f"{profiles} profile; {tasks}"
 
 
