@@ -42,7 +42,8 @@ class Progress:
             return
         self._refresh_at = time.monotonic() + 1
         self._active = {run: max(step, run.progress()) for run, step in self._active.items()}
-        cost = self._finished_cost + sum(self._cost(*item) for item in self._active.items())
+        moving = [(run, step) for run, step in self._active.items() if step > self._resumed_at[run]]
+        cost = self._finished_cost + sum(self._cost(*item) for item in moving)
         self._bar.n = min(cost, self._bar.total)
         self._bar.set_description_str(f"{self._finished}/{len(self._resumed_at)} runs")
 
