@@ -58,6 +58,11 @@ def test_the_readme_agrees_with_the_ledger():
     assert rows
     for row in rows:
         for cell, verdict in zip(row.split("|")[2:4], VERDICTS[:2], strict=True):
-            assert set(ledger[re.search("<!--(.*)-->", cell)[1].split()]) == {verdict}, cell
+            names = re.search("<!--(.*)-->", cell)[1].split()
+            if cell.split()[0] == "None":  # names an area, in which no claim has this verdict
+                area = ledger.filter(like=f"{names[0]}.")
+                assert len(area) and verdict not in set(area), cell
+            else:
+                assert set(ledger[names]) == {verdict}, cell
     counts = ", ".join(f"{(ledger == word).sum()} {word}" for word in VERDICTS)
     assert f"Of {len(ledger)} claims: {counts}." in text

@@ -10,7 +10,7 @@ _PEAKED = "peak-then-decay"
 _FEWEST = 3  # runs on each side of a comparison
 _TITLES = {
     "cifar": "CIFAR-10",
-    "modular": "modular",
+    "modular": "modular addition",
     "waterbirds": "Waterbirds",
     "celeba": "CelebA",
 }
@@ -52,7 +52,7 @@ def intervention_delays(runs: pd.DataFrame) -> pd.DataFrame:
 def _in_every_task(claim: str, found: dict[str, tuple[bool, str]], needs: str) -> Finding:
     if not found:
         return Finding(claim, None, f"needs {needs}")
-    ours = "; ".join(f"{_TITLES[task]}: {text}" for task, (_, text) in found.items())
+    ours = "; ".join(f"on {_TITLES[task]}, {text}" for task, (_, text) in found.items())
     return Finding(claim, all(holds for holds, _ in found.values()), ours)
 
 
@@ -62,7 +62,7 @@ def _turnover(runs: pd.DataFrame) -> Finding:
         peaked, moved = own["norm_shape"] == _PEAKED, own["t_transition"].notna()
         yes, no = peaked[moved], peaked[~moved]
         if min(len(yes), len(no)) >= _FEWEST and peaked.any():
-            text = f"{yes.sum()} of {len(yes)} runs with a transition"
+            text = f"the shape is in {yes.sum()} of {len(yes)} runs with a transition"
             text += f" and {no.sum()} of {len(no)} without"
             found[task] = no.mean() <= yes.mean() / 2, text
     needs = f"{_FEWEST} runs with a transition and {_FEWEST} without, in a task that has the shape"

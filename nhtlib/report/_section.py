@@ -117,6 +117,8 @@ class Section:
             rows.append([claim["claim"], claim["paper"], finding.ours, word])
         self._save_findings()
         frame = pd.DataFrame(rows, columns=["claim", "paper", "ours", "verdict"])
+        if not frame["paper"].any():
+            frame = frame.drop(columns="paper")
         self.say(f"**Table.** Verdicts ({_tables.escape(scale)}).\n\n{_tables.markdown(frame)}")
 
     def metrics(self, **numbers: float) -> None:
