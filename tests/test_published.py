@@ -61,7 +61,8 @@ def test_the_readme_agrees_with_the_ledger():
             names = re.search("<!--(.*)-->", cell)[1].split()
             if cell.split()[0] == "None":  # names an area, in which no claim has this verdict
                 area = ledger.filter(like=f"{names[0]}.")
-                assert len(area) and verdict not in set(area), cell
+                assert len(area), cell
+                assert verdict not in set(area), cell
             else:
                 assert set(ledger[names]) == {verdict}, cell
     counts = ", ".join(f"{(ledger == word).sum()} {word}" for word in VERDICTS)
