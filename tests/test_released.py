@@ -5,6 +5,7 @@ checksums of its records, and a checkpoint that it wrote at step 15.
 """
 
 import hashlib
+import json
 import shutil
 import tarfile
 
@@ -38,9 +39,14 @@ def test_its_study_builds_its_paper_and_trains_nothing(study):
     Page(study).check()
     theirs, ours = (pd.read_csv(f / "reports/claims.csv", index_col="id") for f in (study, ROOT))
     assert len(theirs) == 69
-    # Our notebooks give these more runs: the faint cue's, more seeds, or full-size ones.
+    # Our notebooks give these more runs: the faint cue's, or more seeds.
     same = theirs.index[~theirs.index.str.match(r"practice|phase|arch")]
-    same = same[ours.loc[same, "notebook"] != "16_full_size"]
+    # Where our ledger has a full-size verdict, the section's own is the one to compare.
+    for name in same[ours.loc[same, "notebook"] == "16_full_size"]:
+        notebook = theirs.loc[name, "notebook"]
+        found = json.loads((ROOT / f"reports/findings/{notebook}.json").read_bytes())
+        for column, value in (found["verdicts"][name] | {"notebook": notebook}).items():
+            ours.loc[name, column] = value or None
     pd.testing.assert_frame_equal(theirs.loc[same], ours.loc[same])
     assert not theirs["verdict"].eq("not run").any()
 
