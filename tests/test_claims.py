@@ -213,6 +213,13 @@ def test_runs_that_behave_as_the_paper_says_pass_every_claim():
     assert found == {name: True for name in CLAIMS if not name.startswith(elsewhere)}
 
 
+@pytest.mark.filterwarnings("error::pandas.errors.PerformanceWarning")
+def test_a_table_joined_from_many_columns_is_judged_without_a_warning():
+    frame, rules = JUDGES["arch"]
+    extra = [pd.Series(0.0, frame.index, name=f"extra_{number}") for number in range(120)]
+    assert {found.holds for found in rules(pd.concat([frame, *extra], axis=1))} == {True}
+
+
 def test_a_second_value_of_another_setting_is_judged_apart():
     narrow = MODULAR.assign(width=96, delay=3 * MODULAR["delay"], fields="weight_decay width seed")
     both = pd.concat(

@@ -16,6 +16,7 @@ from nhtlib.analysis._seeds import choose_decay, group_table, over_seeds, worst_
 from nhtlib.analysis.claims._01_theory import judge_theory
 from nhtlib.analysis.claims._02_modular import held_out_delays, judge_modular, judge_scaling
 from nhtlib.analysis.claims._03_cifar import (
+    DECAY_BANDS,
     judge_correlation,
     judge_layers,
     judge_phase,
@@ -41,7 +42,7 @@ from nhtlib.analysis.claims._claim import (
 from nhtlib.analysis.claims._ruling import Ruling
 
 __all__ = ["Finding", "choose_decay", "claim", "group_table", "over_seeds", "paper_values"]
-__all__ += ["held_out_delays", "intervention_delays", "phase_regions", "scorecard"]
+__all__ += ["DECAY_BANDS", "held_out_delays", "intervention_delays", "phase_regions", "scorecard"]
 __all__ += ["Ruling", "fit_exponent", "rank_interval", "six_predictions", "summarise", "with_null"]
 __all__ += ["interval", "judge_controls", "phase_places", "worst_group_draws", "worst_groups"]
 __all__ += ["judge_architectures", "judge_celeba", "judge_correlation", "judge_emergence"]

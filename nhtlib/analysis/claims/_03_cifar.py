@@ -26,7 +26,8 @@ from nhtlib.analysis.claims._ruling import Ruling
 CIFAR = {"task": "cifar", "blank_images": False, "train_fraction": 1, **PLAIN}
 _CNN = CIFAR | {"model": "simple_cnn"}
 _CENTRAL = _CNN | {"weight_decay": 0.1, "rho": 0.95}
-_WEAK, _MIDDLE, _STRONG = (0.001, 0.01), (0.05, 0.3), (0.5, 1.0)  # the paper's bands of λ
+DECAY_BANDS = {"weak": (0.001, 0.01), "middle": (0.05, 0.3), "strong": (0.5, 1.0)}  # the paper's λ
+_WEAK, _MIDDLE, _STRONG = DECAY_BANDS.values()
 _RHOS = [0.5, 0.8, 0.95, 1.0]
 _CHANCE = 0.1
 _ON_RISES = "Judged on the clean rise, which the paper may mean by a transition"

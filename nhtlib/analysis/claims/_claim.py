@@ -195,7 +195,8 @@ def amendment(finding: Finding, paper_scale: bool) -> str:
 
 
 def finished(runs: pd.DataFrame) -> pd.DataFrame:
-    return runs[runs["status"] == "finished"]
+    # The copy joins the columns in memory, or pandas would warn when a rule adds one more.
+    return runs[runs["status"] == "finished"].copy()
 
 
 def also_varied(runs: pd.DataFrame, over: Sequence[str]) -> list[str]:
