@@ -310,6 +310,24 @@ def test_a_caveat_comes_from_the_runs(sweep, name, change, words):
     assert changed[name] == ""
 
 
+@pytest.mark.parametrize(
+    ("name", "column", "value", "holds", "by_margin"),
+    [
+        ("weak_accuracy", "clean_acc", 0.58, True, False),  # the paper has 58 to 69%
+        ("weak_accuracy", "clean_acc", 0.546, True, True),
+        ("weak_accuracy", "clean_acc", 0.74, True, True),
+        ("weak_accuracy", "clean_acc", 0.52, False, False),
+        ("weak_norm", "v_final", 6111, True, False),  # 5,000 to 14,000
+        ("weak_norm", "v_final", 4000, True, True),
+        ("strong_decay", "decay_percent", 35, True, True),  # 42 to 64%
+        ("middle_decay", "decay_percent", 20, True, False),  # one value, 21.6%, and no range
+    ],
+)
+def test_a_value_that_passes_only_by_its_margin_says_so(name, column, value, holds, by_margin):
+    found = CLAIMS[f"cifar.{name}"](DECAY.assign(**{column: value}))
+    assert (found.holds, "only by the rule's margin" in found.caveat) == (holds, by_margin)
+
+
 def test_the_papers_values_are_read_from_its_own_figures():
     assert paper_values("celeba.accuracy").tolist() == [90.9, 90.5, 90.2, 89.1, 88, 87]
     assert paper_values("modular.contraction").tolist() == [0.97]  # and not the 2 of R2

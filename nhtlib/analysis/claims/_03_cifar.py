@@ -168,37 +168,37 @@ def norm_gap(runs: pd.DataFrame, contrast: pd.DataFrame) -> Answer:
 @_decay_value("cifar.weak_accuracy", "5.2", "58 to 69%")
 def weak_accuracy(runs: pd.DataFrame, paper: np.ndarray) -> Answer:
     """Clean accuracy at λ 0.001 to 0.01. Rule: inside the range widened by 5 points."""
-    return _in_range(_in_band(runs, "clean_acc", _WEAK), _widened(paper, 5))
+    return _in_range(_in_band(runs, "clean_acc", _WEAK), *_widened(paper, 5))
 
 
 @_decay_value("cifar.middle_accuracy", "5.2", "55 to 58%")
 def middle_accuracy(runs: pd.DataFrame, paper: np.ndarray) -> Answer:
     """Clean accuracy at λ 0.05 to 0.3. Rule: inside the range widened by 5 points."""
-    return _in_range(_in_band(runs, "clean_acc", _MIDDLE), _widened(paper, 5))
+    return _in_range(_in_band(runs, "clean_acc", _MIDDLE), *_widened(paper, 5))
 
 
 @_decay_value("cifar.strong_accuracy", "5.2", "26 to 44%")
 def strong_accuracy(runs: pd.DataFrame, paper: np.ndarray) -> Answer:
     """Clean accuracy at λ 0.5 to 1. Rule: inside the range widened by 5 points."""
-    return _in_range(_in_band(runs, "clean_acc", _STRONG), _widened(paper, 5))
+    return _in_range(_in_band(runs, "clean_acc", _STRONG), *_widened(paper, 5))
 
 
 @_decay_value("cifar.weak_norm", "5.2", "5000 to 14000")
 def weak_norm(runs: pd.DataFrame, paper: np.ndarray) -> Answer:
     """Final V at λ 0.001 to 0.01. Rule: inside the range widened by a factor of 1.5."""
-    return _in_range(_in_band(runs, "v_final", _WEAK), paper * [1 / 1.5, 1.5], ",.0f")
+    return _in_range(_in_band(runs, "v_final", _WEAK), paper, paper * [1 / 1.5, 1.5], ",.0f")
 
 
 @_decay_value("cifar.middle_decay", "5.2", "21.6%")
 def middle_decay(runs: pd.DataFrame, paper: np.ndarray) -> Answer:
     """Norm decay at λ 0.3. Rule: within 10 points."""
-    return _in_range(_in_band(runs, "decay_percent", (0.3, 0.3)) / 100, _widened(paper, 10))
+    return _in_range(_in_band(runs, "decay_percent", (0.3, 0.3)) / 100, *_widened(paper, 10))
 
 
 @_decay_value("cifar.strong_decay", "5.2", "42 to 64%")
 def strong_decay(runs: pd.DataFrame, paper: np.ndarray) -> Answer:
     """Norm decay at λ 0.5 to 1. Rule: inside the range widened by 10 points."""
-    return _in_range(_in_band(runs, "decay_percent", _STRONG) / 100, _widened(paper, 10))
+    return _in_range(_in_band(runs, "decay_percent", _STRONG) / 100, *_widened(paper, 10))
 
 
 @_by_rho("cifar.rho_monotone", "5.3")
@@ -352,14 +352,18 @@ def _in_band(runs: pd.DataFrame, column: str, band: tuple[float, float]) -> pd.S
     return runs[runs["weight_decay"].between(*band)].groupby("weight_decay")[column].mean()
 
 
-def _widened(percent: np.ndarray, points: float) -> np.ndarray:
-    return np.array([(percent.min() - points) / 100, (percent.max() + points) / 100])
+def _widened(percent: np.ndarray, points: float) -> tuple[np.ndarray, np.ndarray]:
+    """The paper's figures as fractions, and the limits that lie `points` beyond them."""
+    return percent / 100, np.array([percent.min() - points, percent.max() + points]) / 100
 
 
-def _in_range(ours: pd.Series, limits: np.ndarray, form: str = ".1%") -> Answer:
+def _in_range(ours: pd.Series, paper: np.ndarray, limits: np.ndarray, form: str = ".1%") -> Answer:
     if ours.empty:
         return None, "needs a λ in that band"
-    return ours.round(9).between(*limits.round(9)).all(), span(ours, form)
+    holds = ours.round(9).between(*limits.round(9)).all()
+    outside = holds and len(paper) == 2 and not ours.round(9).between(*paper.round(9)).all()
+    caveat = "Ours is outside the paper's range, and passes only by the rule's margin"
+    return Ruling(holds, span(ours, form), caveat=caveat if outside else "")
 
 
 def _at_three_rhos(
