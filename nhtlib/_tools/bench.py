@@ -106,11 +106,10 @@ def _compare(name: str, project: Project, compute: Compute, seconds: float) -> d
                 break
             steps = unit * math.ceil(steps / unit * min(8, seconds / took))
 
-        counts = sorted({min(n, cores()) for n in (0, 1, 2, 4, 8, 16)})
         loaders = 0
         if name == "cnn":
             say(f"{name}: finding the baseline's best number of loader workers")
-            loaders = max(counts, key=lambda n: _plain(name, device, steps, n)["steps_per_second"])
+            loaders = _best_loaders(lambda n: _plain(name, device, steps, n)["steps_per_second"])
 
         rounds = []
         for number in range(1, ROUNDS + 1):  # in turns, so that both meet the same disturbances
@@ -141,6 +140,16 @@ def _compare(name: str, project: Project, compute: Compute, seconds: float) -> d
     if "autocast_baseline" in sides:
         found["speedup_over_autocast"] = median(_ratios(rounds, "sweep", "autocast_baseline"))
     return found
+
+
+def _best_loaders(rate_with: Callable[[int], float]) -> int:
+    """From the most downwards, until it gets slower: a few loaders starve a GPU for minutes."""
+    best, chosen = 0.0, 0
+    for loaders in sorted({min(n, cores()) for n in (0, 1, 2, 4, 8, 16)}, reverse=True):
+        if (rate := rate_with(loaders)) < best:
+            break
+        best, chosen = rate, loaders
+    return chosen
 
 
 def _lone_run(project: Project, steps: int) -> dict[str, Any]:
