@@ -36,6 +36,7 @@ dependencies:
   - transformers>=5.0
   - tensorboard>=2.17
   - accelerate>=1.1
+  - beautifulsoup4>=4.12
   - hypothesis>=6.100
   - lightning>=2.4
   - mypy>=1.11
