@@ -23,7 +23,7 @@ os.environ.update(NHT_OFFLINE="1", DVC_NO_ANALYTICS="1")
 
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that the two workers end together."""
-    items.sort(key=lambda item: item.path.name not in ("test_pipeline.py", "test_released.py"))
+    items.sort(key=lambda item: item.path.name not in ("test_pipeline.py",))
 
 
 @pytest.fixture(autouse=True)
