@@ -9,7 +9,7 @@ stages:
     cmd: python -m nhtlib.report prepare
     deps: [
       notebooks, profiles, params.yaml,
-      nhtlib/_base, nhtlib/_errors.py, nhtlib/report,
+      nhtlib/core, nhtlib/report,
       nhtlib/datasets, nhtlib/models, nhtlib/tasks, nhtlib/training,
     ]
     params:
@@ -36,7 +36,7 @@ stages:
       cmd: python -m nhtlib.report notebook ${key}
       deps: [
         "build/notebooks/${item}.ipynb", "profiles/${profile}.yaml",
-        nhtlib/_base, nhtlib/_errors.py, nhtlib/report, nhtlib/analysis, nhtlib/theory,
+        nhtlib/core, nhtlib/report, nhtlib/analysis, nhtlib/theory,
         nhtlib/datasets, nhtlib/models, nhtlib/tasks, nhtlib/training,
       ]
       params: [profile, "${key}"]
@@ -53,7 +53,7 @@ stages:
     cmd: python -m nhtlib.report notebook controls
     deps: [
       build/notebooks/12_controls.ipynb, build/runs.txt,
-      nhtlib/_base, nhtlib/_errors.py, nhtlib/report, nhtlib/analysis,
+      nhtlib/core, nhtlib/report, nhtlib/analysis,
       nhtlib/datasets, nhtlib/models, nhtlib/tasks, nhtlib/training,
     ]
     params: [profile, controls]
@@ -70,7 +70,7 @@ stages:
     cmd: python -m nhtlib.report notebook full_size
     deps: [
       build/notebooks/16_full_size.ipynb, data/weights, profiles,
-      nhtlib/_base, nhtlib/_errors.py, nhtlib/report, nhtlib/analysis,
+      nhtlib/core, nhtlib/report, nhtlib/analysis,
       nhtlib/datasets, nhtlib/models, nhtlib/tasks, nhtlib/training,
     ]
     params: [profile, full_size]
@@ -87,7 +87,7 @@ stages:
     cmd: python -m nhtlib.report notebook summary
     deps: [
       build/notebooks/13_summary.ipynb, reports/findings,
-      nhtlib/_base, nhtlib/_errors.py, nhtlib/report, nhtlib/analysis,
+      nhtlib/core, nhtlib/report, nhtlib/analysis,
       nhtlib/datasets, nhtlib/models, nhtlib/tasks, nhtlib/training,
     ]
     outs:
@@ -101,7 +101,7 @@ stages:
     cmd: python -m nhtlib.report notebook article
     deps: [
       build/notebooks/00_article.ipynb, build/runs.txt, reports/findings,
-      nhtlib/_base, nhtlib/_errors.py, nhtlib/report, nhtlib/analysis,
+      nhtlib/core, nhtlib/report, nhtlib/analysis,
       nhtlib/datasets, nhtlib/models, nhtlib/tasks, nhtlib/training,
     ]
     params: [profile]
@@ -115,7 +115,7 @@ stages:
     deps: [
       reports/00_article.ipynb, reports/findings, reports/13_summary.ipynb, reports/claims.csv,
       notebooks/references.md,
-      nhtlib/_base, nhtlib/_errors.py, nhtlib/report, nhtlib/analysis,
+      nhtlib/core, nhtlib/report, nhtlib/analysis,
     ]
     outs:
       - reports/paper.html: {cache: false}

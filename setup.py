@@ -13,7 +13,7 @@ sys.path.insert(0, str(ROOT))
 
 class WithTemplate(build_py):
     def run(self) -> None:
-        from nhtlib._tools.layout import PROJECT, TEMPLATE, copy_files
+        from nhtlib.layout import PROJECT, TEMPLATE, copy_files
 
         package = Path(self.build_lib, "nhtlib")
         shutil.rmtree(package, ignore_errors=True)  # an earlier build's files would linger

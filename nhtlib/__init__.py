@@ -7,20 +7,20 @@ All others are private.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from nhtlib._errors import NhtError
+from nhtlib.core.errors import NhtError
 
 if TYPE_CHECKING:
-    from nhtlib._tools.diagnosis import Diagnosis, diagnose
-    from nhtlib._tools.monitor import NormMonitor
+    from nhtlib.diagnosis.findings import Diagnosis, diagnose
+    from nhtlib.diagnosis.monitor import NormMonitor
 
 __all__ = ["Diagnosis", "NhtError", "NormMonitor", "diagnose"]
 __version__ = "0.1.0"
 
 # Imported on first use: the monitor needs PyTorch, and a training worker needs none of them.
-_MODULES = {"Diagnosis": "diagnosis", "diagnose": "diagnosis", "NormMonitor": "monitor"}
+_MODULES = {"Diagnosis": "findings", "diagnose": "findings", "NormMonitor": "monitor"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'nhtlib' has no attribute '{name}'")
-    return getattr(import_module(f"nhtlib._tools.{_MODULES[name]}"), name)
+    return getattr(import_module(f"nhtlib.diagnosis.{_MODULES[name]}"), name)

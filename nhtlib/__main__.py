@@ -1,3 +1,3 @@
-from nhtlib._cli import main
+from nhtlib.cli import main
 
 main()

@@ -8,8 +8,8 @@ import torch
 from helpers import ROOT
 from hypothesis import settings
 
-from nhtlib._base import Project
-from nhtlib._tools.layout import copy_pipeline
+from nhtlib.core.project import Project
+from nhtlib.layout import copy_pipeline
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

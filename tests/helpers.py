@@ -19,10 +19,10 @@ from PIL import Image
 from ruamel.yaml import YAML
 
 from nhtlib import analysis
-from nhtlib.analysis._events import SHORTCUT_FREE
-from nhtlib.datasets import stand_in
-from nhtlib.tasks import make_spec
-from nhtlib.tasks._loop import Trainer
+from nhtlib.analysis.events import SHORTCUT_FREE
+from nhtlib.datasets.arrays import stand_in
+from nhtlib.tasks.loop import Trainer
+from nhtlib.tasks.spec import make_spec
 
 ROOT = Path(__file__).parents[1]
 MODULAR = {"task": "modular", "p": 11, "width": 16, "batch_size": 32, "steps": 30, "eval_every": 10}

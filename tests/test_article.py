@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from helpers import ROOT, Page, nht, set_params
 
-from nhtlib._tools.layout import PIPELINE, lay_out
+from nhtlib.layout import PIPELINE, lay_out
 
 LEDGER = pd.read_csv(ROOT / "reports/claims.csv", index_col="id")
 PLAIN = re.compile(r"“[^”]+” is \[")  # a verdict in the ledger's words, where prose gave way

@@ -10,11 +10,14 @@ from helpers import png, save
 from PIL import Image
 
 from nhtlib import NhtError
-from nhtlib.datasets import Source, _backbone, load
-from nhtlib.datasets._backbone import Backbone
-from nhtlib.datasets._cache import _read_reviews
-from nhtlib.datasets._reviews import read_reviews
-from nhtlib.training import grid, locate, read_images, train
+from nhtlib.datasets import backbone
+from nhtlib.datasets.backbone import Backbone
+from nhtlib.datasets.cache import _read_reviews, load
+from nhtlib.datasets.editions import Source
+from nhtlib.datasets.reviews import read_reviews
+from nhtlib.training import read_images, train
+from nhtlib.training.sections import grid
+from nhtlib.training.store import locate
 
 transformers = pytest.importorskip("transformers", reason="needs the extra `pretrained`")
 TINY = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
@@ -153,14 +156,14 @@ def test_the_weights_are_in_the_key_and_records_need_neither_backbone_nor_data(
     assert train(sweep, "smoke").runs["run"].tolist() == [key]
 
     shutil.rmtree(own), shutil.rmtree(project.cache), copy.unlink()
-    monkeypatch.setattr(_backbone, "find_spec", lambda name: None)
+    monkeypatch.setattr(backbone, "find_spec", lambda name: None)
     assert train(sweep, "smoke").predictions("test").shape == (4, 1)
     with pytest.raises(NhtError, match=r"pip install -e '\.\[pretrained\]'"):
         train(sweep | {"seed": 1}, "smoke")
 
 
 def test_a_download_with_other_weights_than_its_pin_is_refused(project, models, monkeypatch):
-    monkeypatch.setattr(_backbone, "_download", lambda name: models / "vit")
+    monkeypatch.setattr(backbone, "_download", lambda name: models / "vit")
     with pytest.raises(NhtError, match=r"not those in profiles/backbones\.json"):
         Backbone(project, "timm/resnet18.a1_in1k", "images")
 

@@ -1,8 +1,7 @@
 """The benchmark's choices. Its timings are not tested."""
 
 import pytest
-
-from nhtlib._tools import bench
+import speed as bench
 
 
 @pytest.mark.parametrize(

@@ -16,10 +16,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nhtlib import NhtError
-from nhtlib.datasets import Images, Source, _cache, _editions, check
-from nhtlib.datasets._cifar10 import CLASSES, read_cifar10
-from nhtlib.datasets._editions import Download, Edition, fingerprint, identify
-from nhtlib.datasets._images import Split
+from nhtlib.datasets import cache, check, editions
+from nhtlib.datasets.arrays import Images, Split
+from nhtlib.datasets.cifar10 import CLASSES, read_cifar10
+from nhtlib.datasets.editions import Download, Edition, Source, fingerprint, identify
 
 PIXELS = np.random.RandomState(0).randint(256, size=(60, 32, 32, 3)).astype(np.uint8)
 DATA = Images(Split(PIXELS[:50], np.arange(50) // 5), Split(PIXELS[50:], np.arange(10)))
@@ -94,7 +94,7 @@ def test_the_jpeg_edition_has_the_published_counts(real_data):
 
 
 def test_the_official_sums_give_the_widely_quoted_means():
-    means = np.array(_editions._OFFICIAL_SUMS[0]) / (50_000 * 32 * 32 * 255)
+    means = np.array(editions._OFFICIAL_SUMS[0]) / (50_000 * 32 * 32 * 255)
     np.testing.assert_allclose(means, [0.49139968, 0.48215841, 0.44653091], atol=1e-8)
     assert identify(DATA) == NAME
 
@@ -169,13 +169,13 @@ def test_a_missing_data_set_names_the_places_and_the_remedy(project, tmp_path):
 def test_a_copy_is_read_once_and_a_damaged_cache_is_rebuilt(project, capsys):
     save(python_layout(), project.raw / "vision")
     for _ in range(2):
-        _cache.prepare(project, COPY)
+        cache.prepare(project, COPY)
     assert capsys.readouterr().err.count("Reading") == 1
     (cached,) = project.cache.rglob("test_images.npy")
     cached.write_bytes(cached.read_bytes()[:-4] + b"oops")
-    _cache.prepare(project, COPY)
+    cache.prepare(project, COPY)
     assert "is damaged; preparing it again" in capsys.readouterr().err
-    np.testing.assert_equal(_cache.load(project, COPY), DATA)
+    np.testing.assert_equal(cache.load(project, COPY), DATA)
 
 
 @pytest.fixture
@@ -194,7 +194,7 @@ def offer(tmp_path, monkeypatch):
         sha256 = hashlib.sha256(whole.read_bytes()).hexdigest() if checked else None
         download = Download(whole.name, tuple(f"{address}/{file}" for file in files), sha256)
         monkeypatch.setitem(
-            _editions.EDITIONS, "cifar", {"tiny": Edition(NAME, "tiny", (download,))}
+            editions.EDITIONS, "cifar", {"tiny": Edition(NAME, "tiny", (download,))}
         )
         return address
 
@@ -210,13 +210,13 @@ def offer(tmp_path, monkeypatch):
 def test_a_download_goes_on_to_the_first_good_mirror(project, offer, capsys, checked, monkeypatch):
     monkeypatch.setenv("NHT_TERMINAL", "1" * checked)
     offer(["absent", "cut", "page", "cifar10.tar.gz"], checked)
-    _cache.prepare(project, TINY)
+    cache.prepare(project, TINY)
     assert ("100%" in capsys.readouterr().err) == checked  # a log gets no bar
-    np.testing.assert_equal(_cache.load(project, TINY), DATA)
+    np.testing.assert_equal(cache.load(project, TINY), DATA)
     assert [path.name for path in project.raw.iterdir()] == ["cifar10.tar.gz"]
 
     shutil.rmtree(project.cache)
-    _cache.prepare(project, TINY)
+    cache.prepare(project, TINY)
     assert "Downloading" not in capsys.readouterr().err
 
 
@@ -224,7 +224,7 @@ def test_a_download_goes_on_to_the_first_good_mirror(project, offer, capsys, che
 def test_failed_downloads_are_listed_and_leave_nothing(project, offer, checked, cause):
     offer(["absent", "page"], checked)
     with pytest.raises(NhtError, match=f"(?s)absent: HTTP 404.*{cause}"):
-        _cache.prepare(project, TINY)
+        cache.prepare(project, TINY)
     assert not [*project.raw.iterdir(), *project.cache.rglob("*.npy")]
 
 
@@ -239,9 +239,9 @@ def test_a_download_with_the_right_checksum_is_trusted_over_its_pixels(
         save({"w/001.Gull/1.jpg": png(PIXELS[0]), "w/metadata.csv": table}, served)
     sha256 = hashlib.sha256(served.read_bytes()).hexdigest()
     download = Download(served.name, (f"{offer([])}/{served.name}",), sha256)
-    monkeypatch.setitem(_editions.EDITIONS, task, {"tiny": Edition("0" * 16, "tiny", (download,))})
+    monkeypatch.setitem(editions.EDITIONS, task, {"tiny": Edition("0" * 16, "tiny", (download,))})
     for _ in range(2):  # as a download, and then as the copy that was kept
-        _cache.prepare(project, Source(task, "tiny"))
+        cache.prepare(project, Source(task, "tiny"))
         shutil.rmtree(project.cache)
         monkeypatch.setenv("NHT_OFFLINE", "1")
     assert check(task.replace("cifar", "cifar10"), project.raw / served.name)["edition"] == "tiny"
@@ -249,5 +249,5 @@ def test_a_download_with_the_right_checksum_is_trusted_over_its_pixels(
 
 def test_a_mirror_replaces_the_addresses(project, offer, monkeypatch):
     monkeypatch.setenv("NHT_MIRROR", offer(["absent"]) + "/")
-    _cache.prepare(project, TINY)
-    np.testing.assert_equal(_cache.load(project, TINY), DATA)
+    cache.prepare(project, TINY)
+    np.testing.assert_equal(cache.load(project, TINY), DATA)

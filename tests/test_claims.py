@@ -8,9 +8,7 @@ import pandas as pd
 import pytest
 
 from nhtlib.analysis import (
-    CLAIMS,
     Finding,
-    amendment,
     held_out_delays,
     judge_architectures,
     judge_celeba,
@@ -26,8 +24,8 @@ from nhtlib.analysis import (
     judge_weight_decay,
     paper_values,
     six_predictions,
-    verdict,
 )
+from nhtlib.analysis.claims.claim import CLAIMS, amendment, verdict
 
 NAN = math.nan
 

@@ -6,9 +6,11 @@ import pytest
 from helpers import ROOT
 
 from nhtlib import diagnose
-from nhtlib._base import Project
 from nhtlib.analysis import summarise
-from nhtlib.training import collect, grid, locate, scales
+from nhtlib.core.project import Project
+from nhtlib.training.results import collect
+from nhtlib.training.sections import grid, scales
+from nhtlib.training.store import locate
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import pytest
 import torch
 from helpers import CIFAR, IMAGES, MODULAR, advance, exactly, finish, trainer
 
-from nhtlib.tasks import make_spec
-from nhtlib.tasks._loop import learning_rate
+from nhtlib.tasks.loop import learning_rate
+from nhtlib.tasks.spec import make_spec
 
 # It fits after a few evaluations, and has as many still to come.
 FITS = CIFAR | {

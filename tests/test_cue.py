@@ -10,7 +10,7 @@ import torch
 from helpers import ROOT, tagged
 from torch import nn
 
-from nhtlib._base import squared_norms
+from nhtlib.core.measures import squared_norms
 
 TASK = runpy.run_path(str(ROOT / "notebooks/tasks/cue.py"))
 RULES = tagged("14_faint_cue", "claims")

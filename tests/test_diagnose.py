@@ -9,7 +9,7 @@ import torch
 from helpers import nht, published_logs, run_log
 
 from nhtlib import NhtError, diagnose
-from nhtlib._tools.plots import png
+from nhtlib.diagnosis.plots import png
 
 LOG = run_log()
 

@@ -6,41 +6,41 @@ import json
 import pytest
 from helpers import MODULAR, nht, replace
 
-from nhtlib.tasks import TASKS
-from nhtlib.training import _fingerprint, train
-from nhtlib.training._certify import first_difference, reference_curves
+from nhtlib.tasks.spec import TASKS
+from nhtlib.training import fingerprint, train
+from nhtlib.training.certify import first_difference, reference_curves
 
-EVERY, IMAGES = [*TASKS, _fingerprint.OWN], set(TASKS) - {"modular", "head"}
+EVERY, IMAGES = [*TASKS, fingerprint.OWN], set(TASKS) - {"modular", "head"}
 
 
 @pytest.mark.parametrize("task", EVERY)
 def test_the_source_is_certified_and_gives_the_reference_curves(task):
-    known = _fingerprint.registry()[task]
+    known = fingerprint.registry()[task]
     assert first_difference(known["references"], reference_curves(task)) is None
-    assert _fingerprint.fingerprint(task) in known["sources"], "run `nht certify`"
+    assert fingerprint.fingerprint(task) in known["sources"], "run `nht certify`"
 
 
 def test_the_canonical_tree_is_the_same_on_every_python():
     tree = ast.parse('def f():\n    """Prose."""\n    return 0  # a comment')
     returned = ["Return", [("value", ["Constant", [("value", "0")]])]]
     function = [("args", ["arguments", []]), ("body", [returned]), ("name", "'f'")]
-    assert _fingerprint._canonical(tree) == ["Module", [("body", [["FunctionDef", function]])]]
+    assert fingerprint._canonical(tree) == ["Module", [("body", [["FunctionDef", function]])]]
 
 
 @pytest.mark.parametrize(
     ("file", "old", "new", "changed"),
     [
-        ("tasks/_loop.py", "# V counts", "# The norm counts", set()),
-        ("tasks/_loop.py", "The one training", "Our training", set()),
-        ("tasks/_loop.py", "self.step += 1", "self.step += (\n1\n)", set()),
-        ("training/_sweep.py", "0.02", "0.03", set()),
-        ("tasks/_loop.py", "/ 2", "/ 3", set(EVERY)),
-        ("tasks/_optimisers.py", 'amsgrad": False', 'amsgrad": True', set(EVERY)),
-        ("_base/_measures.py", ".square()", ".abs()", set(EVERY)),
-        ("models/_transformer.py", "F.gelu", "F.relu", {"modular"}),
-        ("tasks/_problem.py", "1024", "512", {"own", "head"}),
-        ("tasks/_spec.py", 'return "y", "place"', 'return "place", "y"', {"waterbirds"}),
-        ("tasks/_spec.py", "return 2", "return 3", IMAGES),
+        ("tasks/loop.py", "# V counts", "# The norm counts", set()),
+        ("tasks/loop.py", "The one training", "Our training", set()),
+        ("tasks/loop.py", "self.step += 1", "self.step += (\n1\n)", set()),
+        ("training/dispatch.py", "0.02", "0.03", set()),
+        ("tasks/loop.py", "/ 2", "/ 3", set(EVERY)),
+        ("tasks/optimisers.py", 'amsgrad": False', 'amsgrad": True', set(EVERY)),
+        ("core/measures.py", ".square()", ".abs()", set(EVERY)),
+        ("models/transformer.py", "F.gelu", "F.relu", {"modular"}),
+        ("tasks/problem.py", "1024", "512", {"own", "head"}),
+        ("tasks/spec.py", 'return "y", "place"', 'return "place", "y"', {"waterbirds"}),
+        ("tasks/spec.py", "return 2", "return 3", IMAGES),
         (
             "models/__init__.py",
             '."""',
@@ -48,36 +48,36 @@ def test_the_canonical_tree_is_the_same_on_every_python():
             {"modular", *IMAGES},
         ),
         ("datasets/__init__.py", "    stream,", "    stand_in as stream,", set(EVERY)),
-        ("datasets/_cifar10.py", "Get a fresh copy", "Get another", set()),
+        ("datasets/cifar10.py", "Get a fresh copy", "Get another", set()),
         ("__init__.py", '__version__ = "', '__version__ = "9', set()),
-        ("_tools/diagnosis.py", "No forecast", "None", set()),
-        ("tasks/_cifar.py", "128.0", "127.0", {"cifar"}),
-        ("tasks/_groups.py", "123.7", "123.0", {"waterbirds", "celeba", "folder"}),
-        ("tasks/_head.py", "0.1 *", "0.2 *", {"head"}),
+        ("diagnosis/findings.py", "No forecast", "None", set()),
+        ("tasks/cifar.py", "128.0", "127.0", {"cifar"}),
+        ("tasks/groups.py", "123.7", "123.0", {"waterbirds", "celeba", "folder"}),
+        ("tasks/head.py", "0.1 *", "0.2 *", {"head"}),
         (
-            "tasks/_group_scores.py",
+            "tasks/group_scores.py",
             ".max(0)",
             ".min(0)",
             {"waterbirds", "celeba", "folder", "head"},
         ),
-        ("models/_cnn.py", "relu_()", "tanh_()", IMAGES),
-        ("tasks/_images.py", "avg_pool2d", "max_pool2d", IMAGES),
+        ("models/cnn.py", "relu_()", "tanh_()", IMAGES),
+        ("tasks/images.py", "avg_pool2d", "max_pool2d", IMAGES),
     ],
 )
 def test_which_edits_change_which_fingerprints(project, monkeypatch, file, old, new, changed):
-    before = {task: _fingerprint.certified_name(task) for task in EVERY}
-    monkeypatch.setattr(_fingerprint, "PACKAGE", project.root / "nhtlib")
+    before = {task: fingerprint.certified_name(task) for task in EVERY}
+    monkeypatch.setattr(fingerprint, "PACKAGE", project.root / "nhtlib")
     replace(project.root / "nhtlib" / file, old, new)
-    assert {task for task in EVERY if _fingerprint.certified_name(task) != before[task]} == changed
+    assert {task for task in EVERY if fingerprint.certified_name(task) != before[task]} == changed
 
 
 def test_a_newly_imported_module_is_covered(project, monkeypatch):
-    monkeypatch.setattr(_fingerprint, "PACKAGE", project.root / "nhtlib")
-    replace(project.root / "nhtlib/models/_cnn.py", "from torch", "from . import extra\nfrom torch")
+    monkeypatch.setattr(fingerprint, "PACKAGE", project.root / "nhtlib")
+    replace(project.root / "nhtlib/models/cnn.py", "from torch", "from . import extra\nfrom torch")
     fingerprints = set()
     for text in ("SCALE = 1", "SCALE = 2"):
         (project.root / "nhtlib/models/extra.py").write_text(text)
-        fingerprints.add(_fingerprint.fingerprint("cifar"))
+        fingerprints.add(fingerprint.fingerprint("cifar"))
     assert len(fingerprints) == 2
 
 
@@ -86,7 +86,7 @@ def test_certify_accepts_a_rewrite_and_refuses_a_change(project):
         text = nht(project.root, "plan", "{task: modular}", "--json")
         return {run["key"] for run in json.loads(text[text.index("{\n") :])["missing_runs"]}
 
-    original, model = keys(), project.root / "nhtlib/models/_transformer.py"
+    original, model = keys(), project.root / "nhtlib/models/transformer.py"
     replace(model, "embedded + self._attend(a, b)", "self._attend(a, b) * 3 / 3 + embedded")
     assert "`nht certify` brings them back" in nht(project.root, "plan", "{task: modular}")
     assert not keys() & original
@@ -102,7 +102,7 @@ def test_certify_accepts_a_rewrite_and_refuses_a_change(project):
 
 def test_a_new_field_keeps_the_stored_runs_and_its_default_may_not_then_move(project):
     train(MODULAR, "smoke")
-    sweep, spec = json.dumps(MODULAR), project.root / "nhtlib/tasks/_spec.py"
+    sweep, spec = json.dumps(MODULAR), project.root / "nhtlib/tasks/spec.py"
     replace(spec, "    init_scale:", "    warm_up: int = 0\n    init_scale:")
     nht(project.root, "certify")
     assert "1 from records, 0 to train" in nht(project.root, "train", sweep)

@@ -8,9 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, stats
 
-from nhtlib.analysis import decay_percent, first_reaching, fit_contraction, norm_shape, regime
-from nhtlib.analysis._events import clean_rise_step, frequencies_needed
-from nhtlib.analysis._fits import fit_exponent, fit_line, spearman
+from nhtlib.analysis.events import (
+    clean_rise_step,
+    decay_percent,
+    first_reaching,
+    frequencies_needed,
+    norm_shape,
+    regime,
+)
+from nhtlib.analysis.fits import fit_contraction, fit_exponent, fit_line, spearman
 
 
 @given(st.floats(0.3, 20), st.floats(1e-3, 1e6), st.floats(0, 3), st.floats(1e-2, 1e5))

@@ -18,8 +18,8 @@ from safetensors.torch import save_file
 from torch import nn
 
 from nhtlib import NhtError, diagnose
-from nhtlib._tools import log_sources
-from nhtlib._tools.plots import png
+from nhtlib.diagnosis import log_sources
+from nhtlib.diagnosis.plots import png
 
 
 def squared(parameters):

@@ -9,10 +9,10 @@ import pytest
 from helpers import ROOT, published_logs, run_log
 
 from nhtlib import diagnose
-from nhtlib._tools.accuracy import events
-from nhtlib._tools.forecast import at_fit, forecast
-from nhtlib._tools.log import Options
-from nhtlib._tools.log_sources import read_log
+from nhtlib.diagnosis.accuracy import events
+from nhtlib.diagnosis.forecast import at_fit, forecast
+from nhtlib.diagnosis.log import Options
+from nhtlib.diagnosis.log_sources import read_log
 
 LIKE = [run_log(decay, 1000 / decay) for decay in (0.5, 1, 2)]
 

@@ -12,10 +12,11 @@ import pytest
 from helpers import MODULAR, ROOT, nht
 
 from nhtlib import NhtError
-from nhtlib._base import Project
-from nhtlib._tools.layout import PIPELINE, lay_out
-from nhtlib.report._ledger import gather
-from nhtlib.training import read_stored, section_runs, train
+from nhtlib.core.project import Project
+from nhtlib.layout import PIPELINE, lay_out
+from nhtlib.report.ledger import gather
+from nhtlib.training import read_stored, train
+from nhtlib.training.sections import section_runs
 
 LIST = [str(ROOT / "full-size.yaml")]
 

@@ -18,7 +18,7 @@ from helpers import (
     trainer,
 )
 
-from nhtlib.tasks._device import WARM_UP_STEPS
+from nhtlib.tasks.device import WARM_UP_STEPS
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 

@@ -15,14 +15,15 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from nhtlib import NhtError
-from nhtlib.datasets import ATTRIBUTES, Grouped, Source, _cache, check, stand_in
-from nhtlib.datasets._archive import files
-from nhtlib.datasets._check import group_counts
-from nhtlib.datasets._editions import identify_grouped
-from nhtlib.datasets._grouped import label_fingerprint, read_labels
-from nhtlib.datasets._pixels import decode
-from nhtlib.tasks import make_spec
-from nhtlib.tasks._loop import Trainer
+from nhtlib.datasets import cache, check
+from nhtlib.datasets.archive import files
+from nhtlib.datasets.arrays import ATTRIBUTES, Grouped, stand_in
+from nhtlib.datasets.check import group_counts
+from nhtlib.datasets.editions import Source, identify_grouped
+from nhtlib.datasets.grouped import label_fingerprint, read_labels
+from nhtlib.datasets.pixels import decode
+from nhtlib.tasks.loop import Trainer
+from nhtlib.tasks.spec import make_spec
 
 RANDOM = np.random.RandomState(0)
 PIXELS = RANDOM.randint(256, size=(12, 40, 36, 3)).astype(np.uint8)
@@ -96,10 +97,10 @@ def test_every_layout_is_found_and_gives_the_same_arrays(project, layout, packin
     task = layout.split()[0]
     path = save(LAYOUTS[layout], project.raw / f"{task}{packing}" if packing else project.raw)
     source = Source(task, check(task, path)["edition"], 24)
-    _cache.prepare(project, source)
+    cache.prepare(project, source)
     resized = [Image.fromarray(x).resize((24, 24), Image.Resampling.BICUBIC) for x in PIXELS]
     expected = (np.array(resized), VALUES[:, : len(ATTRIBUTES[task])], SPLIT)
-    np.testing.assert_equal(tuple(_cache.load(project, source)), expected)
+    np.testing.assert_equal(tuple(cache.load(project, source)), expected)
 
 
 @pytest.mark.parametrize(
@@ -182,7 +183,7 @@ def test_a_faulty_copy_is_explained_and_never_cached(project, task, name, change
     faulty = {n: x for n, x in (whole | {name: change(whole.get(name))}).items() if x}
     save(faulty, project.raw / f"{task}.tar.gz")
     with pytest.raises(NhtError, match=re.escape(message)):
-        _cache.prepare(project, source)
+        cache.prepare(project, source)
     assert not list(project.cache.rglob("*.npy"))
 
 
@@ -190,9 +191,9 @@ def test_another_edition_and_thumbnails_at_the_wrong_size_are_refused(project):
     small = {n: png(PIXELS[0, :32, :32]) if n.endswith("jpg") else x for n, x in birds().items()}
     edition = check("waterbirds", save(small, project.raw))["edition"]
     with pytest.raises(NhtError, match="has other labels, for 12 images"):
-        _cache.prepare(project, Source("waterbirds", "official"))
+        cache.prepare(project, Source("waterbirds", "official"))
     with pytest.raises(NhtError, match="is reduced to 32 px, and image_size is 224"):
-        _cache.prepare(project, Source("waterbirds", edition, 224))
+        cache.prepare(project, Source("waterbirds", edition, 224))
 
 
 @given(

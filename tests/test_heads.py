@@ -15,12 +15,12 @@ from torch.nn import functional as F
 
 from nhtlib import NhtError
 from nhtlib.analysis import interval, worst_group_draws
-from nhtlib.datasets import stand_in
-from nhtlib.tasks import make_spec
-from nhtlib.tasks._loop import Trainer
+from nhtlib.datasets.arrays import stand_in
+from nhtlib.tasks.loop import Trainer
+from nhtlib.tasks.spec import make_spec
 from nhtlib.training import train
-from nhtlib.training._compare import compare, contradictions
-from nhtlib.training._store import packed, predictions_in, write_sealed
+from nhtlib.training.compare import compare, contradictions
+from nhtlib.training.store import packed, predictions_in, write_sealed
 
 DATA = stand_in("head", 48)
 GROUP = 2 * DATA.attributes[:, 0] + DATA.attributes[:, 1]

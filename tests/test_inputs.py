@@ -5,10 +5,12 @@ import pytest
 from helpers import CIFAR, GROUPS, IMAGES, MODULAR
 
 from nhtlib import NhtError
-from nhtlib.datasets import Source, groups, on_disk, stand_in
-from nhtlib.report._inputs import draw_inputs
-from nhtlib.tasks import make_spec
-from nhtlib.tasks._examples import examples
+from nhtlib.datasets.arrays import groups, stand_in
+from nhtlib.datasets.cache import on_disk
+from nhtlib.datasets.editions import Source
+from nhtlib.report.inputs import draw_inputs
+from nhtlib.tasks.examples import examples
+from nhtlib.tasks.spec import make_spec
 from nhtlib.training import train
 
 STILL = {"crop_padding": 0, "flip": False}
@@ -50,5 +52,5 @@ def test_a_report_gets_the_generated_picture_even_with_the_data_on_disk(project)
 
 
 def test_looking_for_examples_downloads_nothing(project, monkeypatch):
-    monkeypatch.setattr("nhtlib.datasets._cache._downloads", lambda *_: pytest.fail("downloaded"))
+    monkeypatch.setattr("nhtlib.datasets.cache._downloads", lambda *_: pytest.fail("downloaded"))
     assert on_disk(project, Source("cifar", "official")) is None

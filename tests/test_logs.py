@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nhtlib import NhtError, diagnose
-from nhtlib._tools import log_files
-from nhtlib._tools.log_cells import decimal_mark, parse_all
-from nhtlib.analysis._events import SHORTCUT_FREE
+from nhtlib.analysis.events import SHORTCUT_FREE
+from nhtlib.diagnosis import log_files
+from nhtlib.diagnosis.log_cells import decimal_mark, parse_all
 
 LOG = run_log()
 CSV = LOG.to_csv(index=False)

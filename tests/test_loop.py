@@ -7,15 +7,15 @@ from unittest import mock
 
 import pytest
 import torch
+from baseline import PlainTransformer, plain_cnn
 from helpers import CIFAR, GROUPS, MODULAR, ROOT, advance, every_kind, exactly, finish, trainer
 from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from nhtlib._base import Project
-from nhtlib._tools.baseline import PlainTransformer, plain_cnn
-from nhtlib.tasks import TASKS
-from nhtlib.tasks._device import WARM_UP_STEPS, Replayed, _side_stream, precision_on
-from nhtlib.training import grid, scales
+from nhtlib.core.project import Project
+from nhtlib.tasks.device import WARM_UP_STEPS, Replayed, _side_stream, precision_on
+from nhtlib.tasks.spec import TASKS
+from nhtlib.training.sections import grid, scales
 
 both_tasks = pytest.mark.parametrize("fields", [MODULAR, CIFAR], ids=["modular", "cifar"])
 
@@ -176,7 +176,7 @@ def test_more_threads_change_no_bit_even_if_they_come_and_go(fields, precision):
     ],
 )
 def test_auto_takes_bf16_only_where_it_is_in_hardware(device, hardware, expected):
-    with mock.patch("nhtlib.tasks._device.torch") as fake:
+    with mock.patch("nhtlib.tasks.device.torch") as fake:
         fake.cpu.get_capabilities.return_value = hardware
         fake.cuda.get_device_capability.return_value = hardware
         found = [precision_on(torch.device(device), p) for p in ("fp32", "tf32", "bf16", "auto")]
@@ -192,7 +192,7 @@ def test_auto_gives_the_bits_of_the_precision_that_it_takes_and_keeps_float32_we
 @pytest.fixture
 def cuda():
     """A mock of CUDA, for the bookkeeping alone. test_gpu.py has the real thing."""
-    with mock.patch("nhtlib.tasks._device.torch") as fake:
+    with mock.patch("nhtlib.tasks.device.torch") as fake:
         yield fake.cuda
     _side_stream.cache_clear()
 

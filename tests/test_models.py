@@ -5,14 +5,14 @@ from functools import partial
 
 import pytest
 import torch
+from baseline import PlainTransformer, plain_cnn
 from torch import nn
 from torch.nn import functional as F
 from torchvision.models import resnet18
 
-from nhtlib._tools.baseline import PlainTransformer, plain_cnn
-from nhtlib.models._cnn import SimpleCNN
-from nhtlib.models._resnet import ResNet18
-from nhtlib.models._transformer import AVAILABLE, OneDnnLinear, Transformer
+from nhtlib.models.cnn import SimpleCNN
+from nhtlib.models.resnet import ResNet18
+from nhtlib.models.transformer import AVAILABLE, OneDnnLinear, Transformer
 from nhtlib.training import count_parameters
 
 

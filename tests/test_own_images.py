@@ -18,8 +18,8 @@ from PIL import Image
 
 from nhtlib import NhtError
 from nhtlib.analysis import choose_decay
-from nhtlib.datasets._own_labels import read_table
-from nhtlib.datasets._pixels import open_image
+from nhtlib.datasets.own_labels import read_table
+from nhtlib.datasets.pixels import open_image
 from nhtlib.training import read_images
 
 LABELS = ["$x", "<b>", "=1+1"]

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from ruamel.yaml import YAML
 
 from nhtlib import NhtError
-from nhtlib._tools.layout import init
+from nhtlib.layout import init
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 GROUPS = [PROJECT["dependencies"], *PROJECT["optional-dependencies"].values()]
@@ -41,11 +41,14 @@ def test_every_package_is_pinned_within_its_range():
     [
         ("nhtlib.analysis", {"torch", "nhtlib.training", "matplotlib", "IPython"}),
         ("nhtlib.training", {"torch", "nhtlib.analysis", "matplotlib", "IPython", "dvc"}),
-        ("nhtlib.training._worker", {"nhtlib.analysis", "matplotlib", "IPython", "dvc"}),
-        ("nhtlib.report._runner", {"torch", "matplotlib", "scipy", "nhtlib._tools", "nhtlib._cli"}),
-        ("nhtlib.report._section", {"torch", "nhtlib._tools", "nhtlib._cli"}),
-        ("nhtlib.report._paper", {"torch", "nhtlib._tools", "nhtlib.training", "nhtlib.tasks"}),
-        ("nhtlib._tools.diagnosis", {"torch", "nhtlib.training", "matplotlib", "IPython"}),
+        ("nhtlib.training.worker", {"nhtlib.analysis", "matplotlib", "IPython", "dvc"}),
+        (
+            "nhtlib.report.runner",
+            {"torch", "matplotlib", "scipy", "nhtlib.diagnosis", "nhtlib.cli"},
+        ),
+        ("nhtlib.report.section", {"torch", "nhtlib.diagnosis", "nhtlib.cli"}),
+        ("nhtlib.report.paper", {"torch", "nhtlib.diagnosis", "nhtlib.training", "nhtlib.tasks"}),
+        ("nhtlib.diagnosis.findings", {"torch", "nhtlib.training", "matplotlib", "IPython"}),
     ],
 )
 def test_a_layer_imports_only_what_it_may(module, forbidden):

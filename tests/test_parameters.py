@@ -12,13 +12,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nhtlib import NhtError
-from nhtlib._base import Project, parse_yaml
-from nhtlib._cli import seconds
-from nhtlib.tasks import TASKS, make_spec
-from nhtlib.training import compute, grid, locate, section_runs
-from nhtlib.training._compute import Compute
-from nhtlib.training._store import Run
-from nhtlib.training._timing import core_seconds
+from nhtlib.cli import seconds
+from nhtlib.core.project import Project, parse_yaml
+from nhtlib.tasks.spec import TASKS, make_spec
+from nhtlib.training import compute
+from nhtlib.training.compute import Compute
+from nhtlib.training.sections import grid, section_runs
+from nhtlib.training.store import Run, locate
+from nhtlib.training.timing import core_seconds
 
 
 def key(fields, maths="m"):
@@ -231,7 +232,7 @@ def test_bad_durations(text):
 def cards(monkeypatch):
     """The compute capability of each GPU, under a mock of PyTorch's build for CUDA 13."""
     found = []
-    monkeypatch.setattr("nhtlib.training._compute.cores", lambda: 16)
+    monkeypatch.setattr("nhtlib.training.compute.cores", lambda: 16)
     monkeypatch.setattr("torch.version.cuda", "13.0")
     monkeypatch.setattr("torch.cuda.get_arch_list", lambda: ["sm_100", "sm_75", "compute_120"])
     monkeypatch.setattr("torch.cuda.is_available", lambda: bool(found))

@@ -25,10 +25,10 @@ from helpers import (
     working,
 )
 
-from nhtlib._base import Project
-from nhtlib._tools.layout import copy_pipeline
-from nhtlib.analysis import CLAIMS
-from nhtlib.report._tables import escape
+from nhtlib.analysis.claims.claim import CLAIMS
+from nhtlib.core.project import Project
+from nhtlib.layout import copy_pipeline
+from nhtlib.report.tables import escape
 
 STAGE = "section@weight_decay"
 NOTEBOOK = "notebooks/03_weight_decay.ipynb"
@@ -183,7 +183,7 @@ def test_saved_outputs_rerun_nothing_and_edited_prose_plots_or_comments_train_no
     before, records = digests(built), results(built)
     replace(built / NOTEBOOK, "The border is the shortcut.", "That is the shortcut.")
     replace(built / NOTEBOOK, "(a) Norm", "(a) Squared norm")
-    replace(built / "nhtlib/tasks/_loop.py", "# V counts", "# The norm counts")
+    replace(built / "nhtlib/tasks/loop.py", "# V counts", "# The norm counts")
     assert trained(dvc(built, "repro", STAGE)) == 0
     assert results(built) == records
     changed = {name for name, digest in digests(built).items() if digest != before[name]}

@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nhtlib.analysis import intervention_delays, judge_practice, null_curve, scorecard, summarise
-from nhtlib.analysis._events import arrays_by_run
-from nhtlib.analysis._scorecard import CLOCKS, NORMS, auroc, signals
+from nhtlib.analysis import intervention_delays, judge_practice, scorecard, summarise
+from nhtlib.analysis.events import arrays_by_run
+from nhtlib.analysis.null import null_curve
+from nhtlib.analysis.scorecard import CLOCKS, NORMS, auroc, signals
 
 NEVER = math.nan
 

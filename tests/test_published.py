@@ -8,12 +8,13 @@ import pandas as pd
 import pytest
 from helpers import ROOT, dvc, nht, replace
 
-from nhtlib._base import Project, cell_parameters
-from nhtlib._tools.layout import PIPELINE, lay_out
-from nhtlib.analysis import CLAIMS, VERDICTS
-from nhtlib.tasks import TASKS
-from nhtlib.training._compute import Compute
-from nhtlib.training._store import stored_run
+from nhtlib.analysis.claims.claim import CLAIMS, VERDICTS
+from nhtlib.core.cells import cell_parameters
+from nhtlib.core.project import Project
+from nhtlib.layout import PIPELINE, lay_out
+from nhtlib.tasks.spec import TASKS
+from nhtlib.training.compute import Compute
+from nhtlib.training.store import stored_run
 
 PROJECT = Project(ROOT)
 
@@ -76,7 +77,7 @@ def test_the_reports_were_built_from_this_source(tmp_path):
 
     replace(tmp_path / "dvc.yaml", "report paper", "report  paper")
     replace(tmp_path / "build/notebooks/01_theory.ipynb", "theory", "Theory")
-    replace(tmp_path / "nhtlib/_tools/diagnosis.py", "diagnose", "Diagnose")  # no stage's concern
+    replace(tmp_path / "nhtlib/diagnosis/findings.py", "diagnose", "Diagnose")  # no stage's concern
     (tmp_path / "reports/readme.png").unlink()
     assert {stage for stage, _ in stale(tmp_path)} == {"paper", "section@theory", "picture"}
 

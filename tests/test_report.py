@@ -15,15 +15,15 @@ from hypothesis import strategies as st
 
 from nhtlib import NhtError
 from nhtlib.analysis import Finding, claim
-from nhtlib.report import Section, _paper, _tables, draw_means, label_lines, panels
-from nhtlib.report._runner import normalise
+from nhtlib.report import Section, draw_means, label_lines, panels, paper, tables
+from nhtlib.report.runner import normalise
 
 
 @given(st.text("ab1 <>&;#*_`~|$[]()!\\:", min_size=1, max_size=12))
 @example("<b>x</b> $x$ *y* [a](b) &amp; a|b")
 @example(":a:")
 def test_text_in_a_table_stays_text(text):
-    table = _tables.markdown(pd.DataFrame({"name": [text], "other": ["x"]}))
+    table = tables.markdown(pd.DataFrame({"name": [text], "other": ["x"]}))
     page = pypandoc.convert_text(table, "html5", "gfm", ["--wrap=none"], verify_format=False)
     cell = page.split("<td>")[1].split("</td>")[0].replace("<span>$</span>", "$")
     assert "<" not in cell
@@ -38,7 +38,7 @@ def test_a_formula_in_a_csv_stays_text_and_a_negative_number_stays_a_number(proj
 
 @given(st.text("ab1 <>&#*_~^$%{}[]\\", min_size=1, max_size=12))
 def test_text_in_latex_stays_text(text):
-    table = _tables.latex(pd.DataFrame({"name": ["x", text], "other": ["x", "y"]}), "A caption")
+    table = tables.latex(pd.DataFrame({"name": ["x", text], "other": ["x", "y"]}), "A caption")
     page = pypandoc.convert_text(table, "html5", "latex", ["--wrap=none"], verify_format=False)
     cell = re.sub("<[^>]*>", "", page.split("<td")[3].partition(">")[2].split("</td>")[0])
     assert html.unescape(cell) == " ".join(text.split())
@@ -68,7 +68,7 @@ def test_a_verdict_shows_its_rule_and_its_code_and_an_own_claim_reaches_the_ledg
     project, monkeypatch
 ):
     shown = []
-    monkeypatch.setattr("nhtlib.report._section.display", lambda x, **_: shown.append(x.data))
+    monkeypatch.setattr("nhtlib.report.section.display", lambda x, **_: shown.append(x.data))
     monkeypatch.setenv("NHT_STAGE", "theory")
     monkeypatch.setattr(type(project), "staged", lambda _: {"theory": Path("01_theory.ipynb")})
     runs = pd.DataFrame({"status": ["finished"], "rho": 0.5, "t_fit": 1})
@@ -115,7 +115,7 @@ def test_labels_keep_their_lines_order_and_stay_apart_and_beside_the_axes(ends):
 @given(st.text())
 @example("</script><!--")
 def test_text_in_a_chart_cannot_end_its_script(text):
-    script = _paper._as_script({"choice": text})
+    script = paper._as_script({"choice": text})
     assert "<" not in script
     assert json.loads(script) == {"choice": text}
 

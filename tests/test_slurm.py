@@ -16,12 +16,14 @@ import pytest
 from helpers import MODULAR, nht, output, results, set_params, start, wait_for, working
 
 from nhtlib import NhtError
-from nhtlib._base import locked
-from nhtlib.tasks import make_spec
-from nhtlib.training import _slurm, locate, train_missing
-from nhtlib.training._certify import _OWN_FILE
-from nhtlib.training._compute import Compute, Orders
-from nhtlib.training._worker import attempt
+from nhtlib.core.files import locked
+from nhtlib.tasks.spec import make_spec
+from nhtlib.training import slurm as _slurm
+from nhtlib.training.certify import _OWN_FILE
+from nhtlib.training.compute import Compute, Orders
+from nhtlib.training.dispatch import train_missing
+from nhtlib.training.store import locate
+from nhtlib.training.worker import attempt
 
 CONFIGURATION = """\
 ClusterName=nht

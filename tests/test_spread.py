@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from nhtlib.analysis import Ruling, rank_interval
-from nhtlib.analysis._spread import above, falling, jackknife, means, ranked
+from nhtlib.analysis.margins import above, falling, jackknife, means, ranked
 
 SAMPLES = st.lists(st.integers(0, 1000), min_size=2, max_size=6, unique=True)
 

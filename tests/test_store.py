@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nhtlib import NhtError
-from nhtlib._base import Project
-from nhtlib.tasks import make_spec
-from nhtlib.training._store import Run
+from nhtlib.core.project import Project
+from nhtlib.tasks.spec import make_spec
+from nhtlib.training.store import Run
 
 ROWS = [{"step": 0, "loss": math.nan}, {"step": 10, "loss": 0.123456789}]
 

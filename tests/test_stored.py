@@ -12,11 +12,12 @@ import torch
 from helpers import HEAD, MODULAR, ROOT, finish, trainer
 
 from nhtlib import diagnose
-from nhtlib.datasets import pinned
-from nhtlib.tasks import make_spec
-from nhtlib.training import locate, read_stored
-from nhtlib.training._compute import Orders
-from nhtlib.training._worker import attempt
+from nhtlib.datasets.backbone import pinned
+from nhtlib.tasks.spec import make_spec
+from nhtlib.training import read_stored
+from nhtlib.training.compute import Orders
+from nhtlib.training.store import locate
+from nhtlib.training.worker import attempt
 
 STORED = ROOT / "tests/stored"
 NARROW = MODULAR | {"width": 8}

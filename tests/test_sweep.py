@@ -12,12 +12,13 @@ import psutil
 import pytest
 from helpers import CIFAR, MODULAR, ROOT, nht, output, results, set_params, start, wait_for, working
 
-from nhtlib._tools.layout import copy_pipeline
 from nhtlib.analysis import summarise
-from nhtlib.tasks import make_spec
-from nhtlib.training import locate, train
-from nhtlib.training._compute import Compute
-from nhtlib.training._pool import Pool
+from nhtlib.layout import copy_pipeline
+from nhtlib.tasks.spec import make_spec
+from nhtlib.training import train
+from nhtlib.training.compute import Compute
+from nhtlib.training.pool import Pool
+from nhtlib.training.store import locate
 
 # Long enough to be caught in the middle.
 LONG = MODULAR | {"steps": 1200, "eval_every": 70, "schedule": "cosine", "seed": [0, 1, 2]}
@@ -122,7 +123,7 @@ def test_a_run_that_is_too_large_for_memory_fails_alone(project):
 def test_two_sweeps_train_each_run_once(project, unbroken):
     ask_for(project.root, LONG)
     # Each training that ends leaves a line here.
-    with (project.root / "nhtlib/training/_store.py").open("a") as source:
+    with (project.root / "nhtlib/training/store.py").open("a") as source:
         source.write(
             "\n_real = weights_digest\ndef weights_digest(*a):\n"
             "    with open('trainings', 'a') as log: log.write('x')\n    return _real(*a)\n"
@@ -170,7 +171,7 @@ def test_the_paper_profile_stops_on_time_and_goes_on_without_dvc_or_jupyter(proj
 
 
 def test_the_last_runs_of_a_sweep_get_the_idle_cores(project, monkeypatch):
-    monkeypatch.setattr("nhtlib.training._compute.cores", lambda: 5)
+    monkeypatch.setattr("nhtlib.training.compute.cores", lambda: 5)
     runs = locate(project, [make_spec(MODULAR | {"steps": n, "stop_after": n}) for n in (10**7, 1)])
     with closing(Pool(Compute(device="cpu"))) as pool:
         for run in runs:

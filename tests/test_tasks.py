@@ -7,10 +7,10 @@ from helpers import CIFAR, IMAGES, MODULAR, finish, trainer
 from torch.nn import functional as F
 from torchvision.transforms import functional as vision
 
-from nhtlib.datasets import stream
-from nhtlib.tasks._cifar import CifarTask, border_colours, refit_accuracy
-from nhtlib.tasks._modular import fourier_power
-from nhtlib.tasks._task import logit_scale
+from nhtlib.datasets.arrays import stream
+from nhtlib.tasks.base import logit_scale
+from nhtlib.tasks.cifar import CifarTask, border_colours, refit_accuracy
+from nhtlib.tasks.modular import fourier_power
 
 
 @pytest.mark.parametrize("placement", ["after_crop", "before_crop"])

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nhtlib.analysis import summarise
-from nhtlib.analysis._events import leaving_step
+from nhtlib.analysis.events import leaving_step
 from nhtlib.training import train
 
 NEVER = math.nan

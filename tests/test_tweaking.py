@@ -13,12 +13,13 @@ from hypothesis import strategies as st
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import KernelManager
 
-from nhtlib._base import COMPUTED, Project, assigned, with_values
-from nhtlib._tools.layout import copy_pipeline
-from nhtlib.tasks import make_spec
-from nhtlib.training import locate
-from nhtlib.training._compute import Compute
-from nhtlib.training._progress import Progress
+from nhtlib.core.cells import COMPUTED, assigned, with_values
+from nhtlib.core.project import Project
+from nhtlib.layout import copy_pipeline
+from nhtlib.tasks.spec import make_spec
+from nhtlib.training.compute import Compute
+from nhtlib.training.progress import Progress
+from nhtlib.training.store import locate
 
 SWEEPS = {
     "sweep": MODULAR | {"weight_decay": [0.5], "stop_after": 10**6},
@@ -183,7 +184,7 @@ def test_braces_in_the_path_run_a_stage_and_dvc_says_how_to_live_with_them(lab):
 
 def progress_of(project, monkeypatch, **fields):
     """A published sweep's progress, on a core that takes a second for 100 steps."""
-    seconds = "nhtlib.training._progress.core_seconds"
+    seconds = "nhtlib.training.progress.core_seconds"
     monkeypatch.setattr(seconds, lambda steps: {run.key: 0.01 for run in steps})
     (run,) = locate(project, [make_spec({"task": "modular", "steps": 20_000} | fields)])
     return run, Progress([run], {run.key: "run"}, Compute(device="cpu"), on_this_cpu=True)
@@ -204,7 +205,7 @@ def test_a_log_gets_a_line_a_minute_with_the_speed_that_was_seen(project, monkey
     run, progress = progress_of(project, monkeypatch)
     run.working("step").parent.mkdir(parents=True)
     for second in range(150):
-        monkeypatch.setattr("nhtlib.training._progress.time.monotonic", lambda now=second: now)
+        monkeypatch.setattr("nhtlib.training.progress.time.monotonic", lambda now=second: now)
         run.working("step").write_text(str(20 * second))
         progress.watch(run)
         progress.refresh()

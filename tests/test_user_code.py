@@ -28,10 +28,13 @@ from torch.nn import functional as F
 
 from nhtlib import NhtError
 from nhtlib.analysis import summarise
-from nhtlib.tasks import make_spec, running_user_code
-from nhtlib.training import count_parameters, grid, locate, train
-from nhtlib.training._compute import Orders
-from nhtlib.training._worker import attempt
+from nhtlib.tasks.spec import make_spec
+from nhtlib.tasks.user_code import running_user_code
+from nhtlib.training import count_parameters, train
+from nhtlib.training.compute import Orders
+from nhtlib.training.sections import grid
+from nhtlib.training.store import locate
+from nhtlib.training.worker import attempt
 
 FILE = "notebooks/tasks/mine.py"
 TASK = {"task": f"{FILE}:signs", "steps": 12, "batch_size": 24, "eval_every": 4, "lr": 0.05}

@@ -11,15 +11,14 @@ from helpers import CIFAR, MODULAR, ROOT, nht, replace
 from safetensors.torch import load_file
 
 from nhtlib import NhtError
-from nhtlib.datasets import prepare
-from nhtlib.tasks import make_spec
-from nhtlib.tasks._spec import CifarSpec
-from nhtlib.training import locate, train
-from nhtlib.training._compare import compare
-from nhtlib.training._compute import Compute, Orders, segment
-from nhtlib.training._store import RECORD_FORMAT, write_sealed
-from nhtlib.training._verify import verify
-from nhtlib.training._worker import attempt
+from nhtlib.datasets.cache import prepare
+from nhtlib.tasks.spec import CifarSpec, make_spec
+from nhtlib.training import train
+from nhtlib.training.compare import compare
+from nhtlib.training.compute import Compute, Orders, segment
+from nhtlib.training.store import RECORD_FORMAT, locate, write_sealed
+from nhtlib.training.verify import verify
+from nhtlib.training.worker import attempt
 
 
 def test_it_passes_a_record_and_fails_it_once_altered_even_under_a_new_checksum(project):
@@ -156,10 +155,10 @@ def test_a_record_names_every_machine_and_precision_and_then_verifies(project):
     (run,) = locate(project, [make_spec(fields)])
     with (
         mock.patch("torch.cpu.get_capabilities", return_value={"cpu_name": "Other"}),
-        mock.patch("nhtlib.tasks._loop.precision_on", return_value="bf16"),
+        mock.patch("nhtlib.tasks.loop.precision_on", return_value="bf16"),
     ):
         assert [attempt(run, "cpu", 30, Briefly()).status for _ in range(2)] == ["stopped"] * 2
-    with mock.patch("nhtlib.tasks._loop.precision_on", return_value="fp32"):
+    with mock.patch("nhtlib.tasks.loop.precision_on", return_value="fp32"):
         attempt(run, "cpu", 30, Orders())
     first, second = run.read_record()["origin"]["segments"]
     assert (first["from_step"], second["from_step"]) == (0, 5)
@@ -178,7 +177,7 @@ def full_size(project, monkeypatch):
     (run,) = locate(project, [make_spec(CIFAR | {"precision": "auto"})])
     prepare(project, run.spec.source)
     assert attempt(run, "cpu", 30, Orders()).status == "done"
-    monkeypatch.setattr("nhtlib.training._verify.train_missing", None)
+    monkeypatch.setattr("nhtlib.training.verify.train_missing", None)
     return run, lambda: next(iter(verify(project, [run], Compute()).values()))
 
 

@@ -1,18 +1,6 @@
 """Pure functions from tidy tables to numbers and verdicts. docs/definitions.md defines them."""
 
-from nhtlib.analysis._bootstrap import interval, worst_group_draws
-from nhtlib.analysis._events import (
-    decay_percent,
-    first_reaching,
-    norm_shape,
-    regime,
-    shortcut_free,
-    summarise,
-)
-from nhtlib.analysis._fits import fit_contraction, fit_exponent, rank_interval
-from nhtlib.analysis._null import null_curve, with_null
-from nhtlib.analysis._scorecard import scorecard
-from nhtlib.analysis._seeds import choose_decay, group_table, over_seeds, worst_groups
+from nhtlib.analysis.bootstrap import interval, worst_group_draws
 from nhtlib.analysis.claims._01_theory import judge_theory
 from nhtlib.analysis.claims._02_modular import held_out_delays, judge_modular, judge_scaling
 from nhtlib.analysis.claims._03_cifar import (
@@ -30,7 +18,7 @@ from nhtlib.analysis.claims._10_separation import judge_separation, six_predicti
 from nhtlib.analysis.claims._11_emergence import judge_emergence
 from nhtlib.analysis.claims._12_practice import intervention_delays, judge_practice
 from nhtlib.analysis.claims._12_sizes import judge_controls
-from nhtlib.analysis.claims._claim import (
+from nhtlib.analysis.claims.claim import (
     CLAIMS,
     VERDICTS,
     Finding,
@@ -39,7 +27,19 @@ from nhtlib.analysis.claims._claim import (
     paper_values,
     verdict,
 )
-from nhtlib.analysis.claims._ruling import Ruling
+from nhtlib.analysis.claims.ruling import Ruling
+from nhtlib.analysis.events import (
+    decay_percent,
+    first_reaching,
+    norm_shape,
+    regime,
+    shortcut_free,
+    summarise,
+)
+from nhtlib.analysis.fits import fit_contraction, fit_exponent, rank_interval
+from nhtlib.analysis.null import null_curve, with_null
+from nhtlib.analysis.scorecard import scorecard
+from nhtlib.analysis.seeds import choose_decay, group_table, over_seeds, worst_groups
 
 __all__ = ["Finding", "choose_decay", "claim", "group_table", "over_seeds", "paper_values"]
 __all__ += ["DECAY_BANDS", "held_out_delays", "intervention_delays", "phase_regions", "scorecard"]

@@ -3,18 +3,19 @@
 import gc
 import sys
 
-from nhtlib._base import NhtError, Project, unknown
+from nhtlib.core.errors import NhtError, unknown
+from nhtlib.core.project import Project
 
 
 def run_stage(name: str, section: str = "") -> None:
     # nbformat's validator would spend seconds building this optional parser, and never use it.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     if name == "paper":
-        from nhtlib.report._paper import assemble
+        from nhtlib.report.paper import assemble
 
         assemble(Project.find())
     elif name in ("prepare", "notebook"):
-        from nhtlib.report._runner import execute, prepare
+        from nhtlib.report.runner import execute, prepare
 
         prepare(Project.find()) if name == "prepare" else execute(Project.find(), section)
     else:

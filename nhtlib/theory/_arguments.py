@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from nhtlib._base import NhtError, unknown
+from nhtlib.core.errors import NhtError, unknown
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nhtlib._base import NhtError, unknown
-from nhtlib.datasets import stream
+from nhtlib.core.errors import NhtError, unknown
+from nhtlib.datasets.arrays import stream
 from nhtlib.theory._arguments import checked
 
 Array = NDArray[np.float64]

@@ -4,11 +4,16 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from nhtlib._base import NhtError, Project, cores
-from nhtlib.datasets import OwnImages, example_folder, read_folder
-from nhtlib.tasks import Problem, is_user_code, make_spec, running_user_code
-from nhtlib.training._compute import Compute, origin, peak_memory
-from nhtlib.training._plan import (
+from nhtlib.core.errors import NhtError
+from nhtlib.core.project import Project, cores
+from nhtlib.datasets.folder import OwnImages, example_folder, read_folder
+from nhtlib.tasks.spec import make_spec
+from nhtlib.tasks.user_code import Problem, is_user_code, running_user_code
+from nhtlib.training.compute import Compute, origin, peak_memory
+from nhtlib.training.dispatch import train_missing
+from nhtlib.training.pool import Pool
+from nhtlib.training.results import Results, collect, joint_scale
+from nhtlib.training.sections import (
     compute,
     grid,
     note_idle_repeats,
@@ -16,10 +21,7 @@ from nhtlib.training._plan import (
     scales,
     section_runs,
 )
-from nhtlib.training._pool import Pool
-from nhtlib.training._results import Results, collect, joint_scale
-from nhtlib.training._store import locate
-from nhtlib.training._sweep import train_missing
+from nhtlib.training.store import locate
 
 __all__ = ["Problem", "Results", "count_parameters", "read_images", "train", "train_all"]
 __all__ += ["paper_settings", "read_stored", "train_paper"]
@@ -110,7 +112,7 @@ def paper_settings(task: str) -> dict[str, Any]:
 
 def count_parameters(task: str, **fields: Any) -> int:
     """The size of a task's model, at the paper's settings unless `fields` say otherwise."""
-    from nhtlib.tasks._task import model_apart
+    from nhtlib.tasks.base import model_apart
 
     in_project = task == "head" or any(map(is_user_code, (task, *fields.values())))
     root = Project.find().root if in_project else Path()

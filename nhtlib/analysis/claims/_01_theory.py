@@ -5,10 +5,10 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from nhtlib.analysis._events import REGIMES, regime
-from nhtlib.analysis._fits import fit_contraction, fit_line
-from nhtlib.analysis.claims._claim import Answer, Finding, claim, in_order, listed, span
-from nhtlib.analysis.claims._ruling import Ruling
+from nhtlib.analysis.claims.claim import Answer, Finding, claim, in_order, listed, span
+from nhtlib.analysis.claims.ruling import Ruling
+from nhtlib.analysis.events import REGIMES, regime
+from nhtlib.analysis.fits import fit_contraction, fit_line
 
 _theory = partial(claim, kind="theory")
 

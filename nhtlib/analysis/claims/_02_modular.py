@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from nhtlib.analysis._events import REGIMES
-from nhtlib.analysis._fits import Exponent, fit_exponent, fit_line
-from nhtlib.analysis._spread import above, jackknife
-from nhtlib.analysis.claims._claim import PLAIN, Answer, Finding, claim, in_order, span
-from nhtlib.analysis.claims._ruling import Ruling
+from nhtlib.analysis.claims.claim import PLAIN, Answer, Finding, claim, in_order, span
+from nhtlib.analysis.claims.ruling import Ruling
+from nhtlib.analysis.events import REGIMES
+from nhtlib.analysis.fits import Exponent, fit_exponent, fit_line
+from nhtlib.analysis.margins import above, jackknife
 
 ADDITION = {"task": "modular", "operation": "add", "model": "transformer", **PLAIN}
 _SETTING = ["p", "lr", "weight_decay"]

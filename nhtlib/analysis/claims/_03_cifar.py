@@ -5,10 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from nhtlib.analysis._events import SHAPES, SMALLEST_RISE
-from nhtlib.analysis._fits import fit_exponent, spearman
-from nhtlib.analysis._spread import above, falling, jackknife, means, ranked
-from nhtlib.analysis.claims._claim import (
+from nhtlib.analysis.claims.claim import (
     PLAIN,
     Answer,
     Finding,
@@ -21,7 +18,10 @@ from nhtlib.analysis.claims._claim import (
     span,
     within,
 )
-from nhtlib.analysis.claims._ruling import Ruling
+from nhtlib.analysis.claims.ruling import Ruling
+from nhtlib.analysis.events import SHAPES, SMALLEST_RISE
+from nhtlib.analysis.fits import fit_exponent, spearman
+from nhtlib.analysis.margins import above, falling, jackknife, means, ranked
 
 CIFAR = {"task": "cifar", "blank_images": False, "train_fraction": 1, **PLAIN}
 _CNN = CIFAR | {"model": "simple_cnn"}

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from nhtlib.analysis._spread import above, means
 from nhtlib.analysis.claims._03_cifar import CIFAR
-from nhtlib.analysis.claims._claim import Answer, Finding, claim, listed, within
-from nhtlib.analysis.claims._ruling import Ruling
+from nhtlib.analysis.claims.claim import Answer, Finding, claim, listed, within
+from nhtlib.analysis.claims.ruling import Ruling
+from nhtlib.analysis.margins import above, means
 
 _MODELS = ["simple_cnn", "resnet18", "resnet18_groupnorm", "resnet18_batchnorm"]
 _CNN, _PLAIN, _GROUP, _BATCH = _MODELS

@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from nhtlib.analysis._events import SMALLEST_DECAY_PERCENT
-from nhtlib.analysis._fits import spearman
-from nhtlib.analysis._spread import above, falling, means, ranked
-from nhtlib.analysis.claims._claim import Answer, Finding, claim, listed, span, within
-from nhtlib.analysis.claims._ruling import Ruling
+from nhtlib.analysis.claims.claim import Answer, Finding, claim, listed, span, within
+from nhtlib.analysis.claims.ruling import Ruling
+from nhtlib.analysis.events import SMALLEST_DECAY_PERCENT
+from nhtlib.analysis.fits import spearman
+from nhtlib.analysis.margins import above, falling, means, ranked
 
 _CNN = {"model": "simple_cnn", "intervention": "none"}
 _BIRDS = {"task": "waterbirds", **_CNN, "weight_decay": [0.0001, 0.001, 0.01, 0.1, 0.3, 1]}

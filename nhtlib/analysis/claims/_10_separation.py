@@ -6,11 +6,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from nhtlib.analysis._events import REGIMES, SHAPES, SHORTCUT_FREE, first_layer
-from nhtlib.analysis._fits import spearman
-from nhtlib.analysis._spread import above, means
 from nhtlib.analysis.claims._02_modular import delay_r2
-from nhtlib.analysis.claims._claim import (
+from nhtlib.analysis.claims.claim import (
     Answer,
     Finding,
     also_varied,
@@ -19,7 +16,10 @@ from nhtlib.analysis.claims._claim import (
     in_order,
     paper_values,
 )
-from nhtlib.analysis.claims._ruling import Ruling
+from nhtlib.analysis.claims.ruling import Ruling
+from nhtlib.analysis.events import REGIMES, SHAPES, SHORTCUT_FREE, first_layer
+from nhtlib.analysis.fits import spearman
+from nhtlib.analysis.margins import above, means
 
 _CENTRAL_DECAY = {"modular": 1, "cifar": 0.1, "celeba": 0.1, "waterbirds": 0.1}  # the paper's
 _by_domain = partial(claim, over=["task", "weight_decay"])

@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from nhtlib.analysis._fits import rank_interval, spearman
-from nhtlib.analysis._spread import means, ranked
 from nhtlib.analysis.claims._02_modular import ADDITION
-from nhtlib.analysis.claims._claim import Answer, Finding, claim, listed
-from nhtlib.analysis.claims._ruling import Ruling
+from nhtlib.analysis.claims.claim import Answer, Finding, claim, listed
+from nhtlib.analysis.claims.ruling import Ruling
+from nhtlib.analysis.fits import rank_interval, spearman
+from nhtlib.analysis.margins import means, ranked
 
 _BOTH = "An interval that holds both answers is inconclusive"
 _scan = partial(claim, needs=ADDITION, over=["width", "weight_decay"])

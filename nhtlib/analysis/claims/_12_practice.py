@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from nhtlib.analysis._scorecard import scorecard
-from nhtlib.analysis._spread import above, means
 from nhtlib.analysis.claims._03_cifar import CIFAR
-from nhtlib.analysis.claims._claim import Answer, Finding, claim, listed
-from nhtlib.analysis.claims._ruling import Ruling
+from nhtlib.analysis.claims.claim import Answer, Finding, claim, listed
+from nhtlib.analysis.claims.ruling import Ruling
+from nhtlib.analysis.margins import above, means
+from nhtlib.analysis.scorecard import scorecard
 
 TITLES = {"cifar": "CIFAR-10", "modular": "modular addition"}
 TITLES |= {"waterbirds": "Waterbirds", "celeba": "CelebA"}

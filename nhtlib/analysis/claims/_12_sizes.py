@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from nhtlib.analysis._fits import Line, fit_line
-from nhtlib.analysis._spread import above, jackknife, means
 from nhtlib.analysis.claims._12_practice import TITLES
-from nhtlib.analysis.claims._claim import PLAIN, Answer, Finding, claim, listed
-from nhtlib.analysis.claims._ruling import Ruling
+from nhtlib.analysis.claims.claim import PLAIN, Answer, Finding, claim, listed
+from nhtlib.analysis.claims.ruling import Ruling
+from nhtlib.analysis.fits import Line, fit_line
+from nhtlib.analysis.margins import above, jackknife, means
 
 _STRONG, _SHARES = [(0.8, 1), (0.95, 1)], [(0.1, 0.2), (0.1, 0.05)]  # rho and train_fraction
 _CIFAR = {"task": "cifar", "blank_images": False, **PLAIN}

@@ -1,0 +1,130 @@
+"""A user's own images, as an edition of the `folder` data set."""
+
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from nhtlib.core.errors import NhtError
+from nhtlib.core.project import Project
+from nhtlib.datasets.archive import file_names
+from nhtlib.datasets.arrays import SPLITS, STAND_IN_FEATURES, Grouped, groups, stand_in
+from nhtlib.datasets.backbone import Backbone
+from nhtlib.datasets.cache import prepare
+from nhtlib.datasets.editions import Source, fingerprint
+from nhtlib.datasets.features import features
+from nhtlib.datasets.grouped import Labels
+from nhtlib.datasets.own_labels import Table, read_class_folders, read_table
+from nhtlib.datasets.pixels import decode, image_files, is_image, joint_fingerprint, open_image
+
+_SHOWN = 256  # the longer side of a picture
+
+
+@dataclass(frozen=True)
+class OwnImages:
+    """What `read_images` found.
+
+    Attributes:
+        fields: The task and the data's fingerprint, to join to a sweep.
+        groups: One row for each `label` and `group`, with its count of images in `train`, `val`
+            and `test`. Row n is the group of the metrics `val_acc/n` and the like.
+        notes: Which column was taken for what, what was left out, and any split that was made.
+    """
+
+    fields: dict[str, Any]
+    groups: pd.DataFrame
+    notes: list[str]
+    _files: dict[tuple[str, int], list[str]] = field(default_factory=dict, repr=False)
+    _open: Callable[[str], Image.Image] = field(default=Image.open, repr=False)
+
+    def picture(self, split: str, group: int, number: int) -> tuple[str, Image.Image]:
+        """The name and a small copy of an image, by its place in `Results.predictions(split)`."""
+        image = self._open(name := self._files[split, group][number])
+        image.thumbnail((_SHOWN, _SHOWN))
+        return name, image
+
+
+def read_folder(
+    project: Project,
+    folder: Path,
+    table: Path | None,
+    columns: Mapping[str, str],
+    size: int,
+    backbone: str | None,
+) -> OwnImages:
+    """Cache the images at `size`, or else their features through `backbone`."""
+    found = _labels(folder, table, columns)
+    labels = found.labels
+    if backbone:
+        model, entries = Backbone(project, backbone, "images"), image_files(folder, labels, str)
+        vectors, digests = features(project, model, entries, len(labels.names))
+        edition, (sha256, count) = joint_fingerprint(labels, digests), model.pin
+        source = Source("folder", edition, count, backbone, sha256)
+        prepare(project, source, Grouped(vectors, labels.attributes, labels.split))
+    else:
+        project.cache.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=project.cache) as waiting:
+            decode(folder, labels, size, pixels := Path(waiting, "images.npy"), name_of=str)
+            data = Grouped(np.load(pixels, "r"), labels.attributes, labels.split)
+            prepare(project, source := Source("folder", fingerprint(data), size), data)
+    return _described(
+        source, found, lambda name: open_image(folder / name, (folder / name).read_bytes(), _SHOWN)
+    )
+
+
+def example_folder(size: int, backbone: str | None) -> OwnImages:
+    data = stand_in("folder", size)
+    assert isinstance(data, Grouped)
+    source = Source("folder", "stand-in", size)
+    notes = ["No folder is given, so these are generated patterns."]
+    if backbone:
+        source = Source("folder", "stand-in", STAND_IN_FEATURES, backbone)
+        notes.append("Their pixels stand in for a backbone's features.")
+    labels = Labels(list(map(str, range(len(data.split)))), data.attributes, data.split)
+    table = Table(labels, ["a", "b"], ["mostly with a", "mostly with b"], notes)
+    return _described(source, table, lambda name: Image.fromarray(data.images[int(name)]))
+
+
+def _labels(folder: Path, table: Path | None, columns: Mapping[str, str]) -> Table:
+    if not folder.is_dir():
+        raise NhtError(f"{folder} is not a folder. Give the one that holds the images.")
+    names = sorted(str(name) for name in file_names(folder) if folder / name != table)
+    images = [name for name in names if is_image(folder / name)]
+    if not images:
+        such = f", such as {names[0]}" if names else ""
+        raise NhtError(
+            f"{folder} holds no image that Pillow opens, and {len(names):,} other files{such}. "
+            "Unpack any archive, and save HEIC or raw photographs as JPEG."
+        )
+    found = read_table(table, images, columns) if table else read_class_folders(folder, images)
+    left_out = {
+        "not in the table" if table else "in no class folder": set(images) - {*found.labels.names},
+        "no image that Pillow opens": set(names) - set(images),
+    }
+    for why, each in ((why, each) for why, each in left_out.items() if each):
+        more = f" and {len(each) - 1:,} more" if len(each) > 1 else ""
+        found.notes.append(f"Left out, being {why}: {min(each)}{more}.")
+    return found
+
+
+def _described(source: Source, found: Table, opened: Callable[[str], Image.Image]) -> OwnImages:
+    (names, attributes, split), labels, values, notes = found
+    table = pd.MultiIndex.from_product([labels, values], names=["label", "group"]).to_frame(False)
+    group = groups(attributes, source.task, "label", "group", len(values))
+    for number, name in enumerate(SPLITS):
+        table[name] = np.bincount(group[split == number], minlength=len(table))
+    files: dict[tuple[str, int], list[str]] = {}
+    for name, its_split, its_group in zip(names, split, group, strict=True):
+        files.setdefault((SPLITS[its_split], int(its_group)), []).append(name)
+    fields = {"task": "folder", "edition": source.name, "image_size": source.size}
+    if source.backbone:
+        fields = {"task": "head", "dataset": "folder", "edition": source.name}
+        fields |= {"backbone": source.backbone, "backbone_sha256": source.backbone_sha256}
+        fields["feature_count"] = source.size
+    counts = {"label_count": len(labels), "group_count": len(values)}
+    return OwnImages(fields | counts, table, notes, files, opened)

@@ -1,0 +1,169 @@
+"""The one training loop, for every task, optimiser and device."""
+
+import math
+import zlib
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from nhtlib.core.measures import fit_threshold, squared_norms
+from nhtlib.datasets.arrays import Data
+from nhtlib.tasks.base import Row, Task, make_model, seed_generators
+from nhtlib.tasks.device import Replayed, configure, precision_on, spread
+from nhtlib.tasks.optimisers import Optimiser
+from nhtlib.tasks.spec import Spec
+from nhtlib.tasks.user_code import resolve
+
+
+def learning_rate(spec: Spec, step: int) -> float:
+    """The rate of the update that follows `step` updates. Being pure, it survives a resume."""
+    if spec.schedule == "constant":
+        return spec.lr
+    # Over a whole run the cosines sum to exactly 1.
+    cosine = math.cos(math.pi * step / spec.steps) if spec.schedule == "cosine" else 1 / spec.steps
+    return spec.lr * (spec.final_lr_fraction + (1 - spec.final_lr_fraction) * ((1 + cosine) / 2))
+
+
+class Trainer:
+    """A run at step 0. `data` is the edition that its spec names, if it names one."""
+
+    def __init__(self, spec: Spec, data: Data | None, device: torch.device) -> None:
+        self.spec, self.device = spec, device
+        self.precision = precision_on(device, spec.precision)
+        configure(device, self.precision)
+        # Models are initialised on the CPU and then moved, so every device starts alike.
+        self.model, problem = make_model(spec)
+        self.task: Task = resolve(spec.TASK)(spec, self.model, problem or data, device)
+        self.status: Literal["running", "finished", "diverged"] = "running"
+        self.step, self.summed_lr = 0, 0.0
+        self.rows: list[Row] = []
+        self.final: Row = {}
+
+        # V counts exactly the parameters that are decayed.
+        named = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
+        self.decayed = {n: p for n, p in named.items() if spec.decayed == "all" or p.ndim > 1}
+        spared = [p for name, p in named.items() if name not in self.decayed]
+        self._optimiser = Optimiser(spec, list(self.decayed.values()), spared)
+        self._held: float | None = None  # the V that each step is scaled back to
+
+        # A CUDA graph replays fixed addresses, so what varies by step is copied into these.
+        self._draws = torch.from_numpy(self.task.draw(0)[0]).to(device)
+        self._totals = torch.zeros(2, dtype=torch.float64, device=device)  # loss, right answers
+        self.update = Replayed(self._update, device, self._optimiser.can_be_recorded)
+
+    def train(self) -> Iterator[None]:
+        """Train to the end. It yields after each step, where a caller may save the state."""
+        if not self.rows:
+            self._evaluate()
+            yield
+        draws = None
+        while self.status == "running":
+            epoch, within = divmod(self.step, self.task.steps_per_epoch)
+            if draws is None or within == 0:
+                draws = torch.from_numpy(self.task.draw(epoch)).to(self.device)
+            self._draws.copy_(draws[within])
+            if self.spec.user_code:  # it may use dropout, which a resumed run has to repeat
+                seed_generators(zlib.crc32(f"{self.spec.seed} {self.step}".encode()))
+            rate = learning_rate(self.spec, self.step)
+            self._optimiser.set_rate(rate)
+            self.update()
+            if self._held is not None:
+                self._scale_to(self._held)
+            self.step += 1
+            self.summed_lr += rate
+            if self.step == self.spec.steps or self.task.evaluates_at(self.step):
+                self._evaluate()
+            yield
+
+    def _update(self) -> None:
+        """One step of the optimiser. Nothing here reads a value back from the device."""
+        slices = self._draws.split(self.task.slice_size, dim=1)
+        shares = spread(self._gradients, slices, self.task.threads)
+        gradients, tally = next(shares)
+        totals = self._totals + tally
+        for more, tally in shares:
+            gradients = torch._foreach_add(gradients, more)
+            totals += tally
+        self._optimiser.step(gradients)
+        self._totals.copy_(totals)  # last, so that a step that fails halfway leaves no trace
+
+    def _gradients(self, draws: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
+        """A slice's share of the batch's gradient, and its summed loss and right answers."""
+        x, y = self.task.batch(draws)
+        bf16 = self.precision == "bf16"
+        with torch.autocast(self.device.type, torch.bfloat16, bf16, cache_enabled=False):
+            logits = self.task.logits(x)
+        loss = F.cross_entropy(logits.float(), y, reduction="sum")
+        mean = loss / self._draws.shape[1]
+        gradients = torch.autograd.grad(mean, self._optimiser.parameters, allow_unused=True)
+        return gradients, torch.stack([loss.detach(), (logits.argmax(1) == y).sum()])
+
+    @torch.no_grad()
+    def _evaluate(self) -> None:
+        """Add a row to the curves, and decide whether the run goes on."""
+        examples = (self.step - self.rows[-1]["step"]) * self._draws.shape[1] if self.rows else 0
+        batch_loss, batch_acc = (self._totals / examples).tolist()  # NaN before the first step
+        self._totals.zero_()
+        training = [module for module in self.model.modules() if module.training]
+        self.model.eval()
+        row = {
+            "step": self.step,
+            "lr": learning_rate(self.spec, self.step),
+            "summed_lr": self.summed_lr,
+            "batch_acc": batch_acc,
+            "batch_loss": batch_loss,
+            **squared_norms(self.decayed.items()),
+            **self.task.measure(final=False),
+        }
+        self.rows.append(row)
+        if not math.isfinite(row["sq_norm"] + row["train_loss"]):
+            self.status = "diverged"
+        elif self.step == self.spec.steps or self.task.stops_early(self.rows):
+            self.status = "finished"
+            self.final = row | self.task.measure(final=True)
+        elif self.spec.intervention != "none" and self._fit() is row:
+            self._intervene(row)
+        for module in training:  # not all of them: a user may have frozen a BatchNorm layer
+            module.training = True
+
+    def _fit(self) -> Row | None:
+        return next((row for row in self.rows[1:] if row["train_acc"] >= fit_threshold(row)), None)
+
+    def _intervene(self, fit: Row) -> None:
+        if self.spec.intervention == "hold_norm":
+            self._held = fit["sq_norm"]
+        elif self.spec.intervention == "stop_decay":
+            self._optimiser.stop_decay()
+            self.update.record_again()  # a graph holds the old decay
+        else:
+            self._scale_to(self.spec.shrink_to * fit["sq_norm"])
+
+    @torch.no_grad()
+    def _scale_to(self, sq_norm: float) -> None:
+        factor = math.sqrt(sq_norm) / torch.nn.utils.get_total_norm(list(self.decayed.values()))
+        for parameter in self.decayed.values():
+            parameter.mul_(factor)
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that a running trainer needs to go on as if it had never stopped."""
+        return {
+            "model": self.model.state_dict(),
+            "moments": self._optimiser.state(),
+            "totals": self._totals,
+            "step": self.step,
+            "summed_lr": self.summed_lr,
+            "rows": self.rows,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Resume. Call it before `train`."""
+        self.model.load_state_dict(state["model"])
+        self._optimiser.load(state["moments"])
+        self._totals.copy_(state["totals"])
+        self.step, self.summed_lr, self.rows = state["step"], state["summed_lr"], state["rows"]
+        # The saved weights are shrunk already; the other interventions go on.
+        if self.spec.intervention in ("hold_norm", "stop_decay") and (fit := self._fit()):
+            self._intervene(fit)

@@ -1,0 +1,112 @@
+"""The optimiser that a spec names, behind the few calls that the loop makes."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adamw import adamw
+
+from nhtlib.tasks.spec import Spec
+from nhtlib.tasks.user_code import WrongResultError, is_user_code, resolve
+
+
+class Optimiser:
+    """One optimiser for the `decayed` parameters, and one with no decay for any `spared`."""
+
+    def __init__(self, spec: Spec, decayed: list[nn.Parameter], spared: list[nn.Parameter]) -> None:
+        self.parameters = [*decayed, *spared]
+        self.can_be_recorded = spec.optimizer == "adamw" and not spec.user_code  # as a CUDA graph
+        parts = ((decayed, spec.weight_decay), (spared, 0.0))
+        self._parts = [_make(spec, parameters, decay) for parameters, decay in parts if parameters]
+
+    def set_rate(self, rate: float) -> None:
+        for group in (group for part in self._parts for group in part.param_groups):
+            if torch.is_tensor(group["lr"]):
+                group["lr"].fill_(rate * group["lr_multiple"])
+            else:
+                group["lr"] = rate * group["lr_multiple"]
+
+    def stop_decay(self) -> None:
+        for group in self._parts[0].param_groups:
+            group["weight_decay"] = 0.0
+
+    def step(self, gradients: Sequence[Tensor | None]) -> None:
+        """Update `parameters`, given the gradient of each, or None for one that was not used."""
+        for parameter, gradient in zip(self.parameters, gradients, strict=True):
+            # A fused kernel walks through memory, so both must store their numbers in one order.
+            if gradient is not None and gradient.stride() != parameter.stride():
+                gradient = torch.empty_like(parameter).copy_(gradient)
+            parameter.grad = gradient
+        for part in self._parts:
+            part.step()
+
+    def state(self) -> list[Any]:
+        return [part.state_dict() for part in self._parts]
+
+    def load(self, states: list[Any]) -> None:
+        for part, state in zip(self._parts, states, strict=True):
+            part.load_state_dict(state)
+
+
+def _make(spec: Spec, parameters: list[nn.Parameter], weight_decay: float) -> Any:
+    name = spec.OPTIMISERS.get(spec.optimizer, spec.optimizer)
+    made = spec.call(name, parameters, weight_decay=weight_decay, betas=(spec.beta1, spec.beta2))
+    if not isinstance(made, torch.optim.Optimizer | FusedAdamW):
+        raise WrongResultError(name, f"it must return a torch.optim.Optimizer, not {made!r:.60}.")
+    takes = inspect.signature(resolve(name)).parameters
+    for group in made.param_groups:
+        needs_decay = spec.intervention == "stop_decay" or "weight_decay" not in takes
+        if weight_decay and needs_decay and "weight_decay" not in group:
+            raise WrongResultError(name, "its parameter groups need a `weight_decay` entry.")
+        if "weight_decay" not in takes:
+            group["weight_decay"] = weight_decay
+        # A user's function may give each group its own multiple of the rate.
+        own_rates = is_user_code(name) and "lr" in takes
+        group["lr_multiple"] = float(group["lr"]) / spec.lr if own_rates else 1.0
+    return made
+
+
+class FusedAdamW:
+    """PyTorch's fused AdamW, through its functional form.
+
+    `torch.optim.AdamW` runs the same kernel, but its bookkeeping shows on a 10 ms step, and it
+    imports the compiler, which costs each worker seconds.
+    """
+
+    def __init__(
+        self,
+        params: list[Tensor],
+        lr: float,
+        weight_decay: float,
+        beta1: float,
+        beta2: float,
+        eps: float,
+    ) -> None:
+        rate = torch.tensor(lr, device=params[0].device)  # a tensor, which a CUDA graph can follow
+        self.param_groups: list[dict[str, Any]] = [{"lr": rate, "weight_decay": weight_decay}]
+        self._params, self._constants = params, {"beta1": beta1, "beta2": beta2, "eps": eps}
+        self._moments = (
+            [torch.zeros_like(p) for p in params],  # running mean of the gradient
+            [torch.zeros_like(p) for p in params],  # running mean of its square
+            [torch.zeros((), device=p.device) for p in params],  # steps taken
+        )
+
+    @torch.no_grad()
+    def step(self) -> None:
+        rows = zip(self._params, *self._moments, strict=True)
+        used = [(p, p.grad, *moments) for p, *moments in rows if p.grad is not None]
+        params, gradients, means, squares, steps = ([row[n] for row in used] for n in range(5))
+        lr, decay = self.param_groups[0]["lr"], self.param_groups[0]["weight_decay"]
+        options: dict[str, Any] = {"amsgrad": False, "maximize": False, **self._constants}
+        options |= {"lr": lr, "weight_decay": decay, "fused": True, "capturable": lr.is_cuda}
+        adamw(params, gradients, means, squares, [], steps, **options)
+
+    def state_dict(self) -> tuple[list[Tensor], ...]:
+        return self._moments
+
+    def load_state_dict(self, state: tuple[list[Tensor], ...]) -> None:
+        for ours, saved in zip(self._moments, state, strict=True):
+            for tensor, value in zip(ours, saved, strict=True):
+                tensor.copy_(value)

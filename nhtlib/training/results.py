@@ -1,0 +1,222 @@
+"""Stored runs as tidy tables."""
+
+import hashlib
+import pickle
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from nhtlib.core.console import say
+from nhtlib.core.errors import NhtError
+from nhtlib.tasks.spec import Spec, spec_type
+from nhtlib.tasks.user_code import is_user_code, running_user_code
+from nhtlib.training.dispatch import train_missing
+from nhtlib.training.sections import compute
+from nhtlib.training.store import Run, Weights, locate, predictions_in, weights_digest
+
+if TYPE_CHECKING:
+    from torch import nn
+
+_OPERATIONS = {"add": "addition", "subtract": "subtraction", "multiply": "multiplication"}
+_OPERATIONS["divide"] = "division"
+
+
+@dataclass(frozen=True)
+class Results:
+    """The runs of a sweep.
+
+    Attributes:
+        runs: One row per run: `run` (its key), its spec, `fields` (the spec's names), `status`,
+            `parameters`, `hardware`, `used_precision`, `data` (the edition, in words) and the
+            metrics of the reported checkpoint. Runs with one `setting` differ only in their seed;
+            those of one `family`, also in their schedule or intervention.
+        curves: One row per evaluation: `run`, `step` and the metrics.
+        varied: The fields of the spec, other than the seed, that differ between the runs.
+        profile: The profile's name.
+        paper_scale: Whether every run has the paper's size and length.
+        stand_in: Whether any run was trained on generated stand-in images.
+    """
+
+    runs: pd.DataFrame
+    curves: pd.DataFrame
+    varied: list[str]
+    profile: str
+    paper_scale: bool
+    stand_in: bool
+    _stored: dict[str, Run] = field(default_factory=dict, repr=False, compare=False)
+
+    @property
+    def scale(self) -> str:
+        """The profile, data edition, size and seeds, in words."""
+        return joint_scale([self])
+
+    def model(self, run: str) -> "nn.Module":
+        """The model at the last step of `run`, a key in `runs["run"]`: on the CPU, in eval mode.
+
+        If its weights are neither published nor cached, it says so and trains the run again.
+        """
+        from nhtlib.tasks.base import model_apart
+
+        if not isinstance(run, str) or run not in self._stored:
+            raise NhtError(f"{run!r:.60} is not one of these runs. Give a key from runs['run'].")
+        stored = self._stored[run]
+        project, spec = stored.project, stored.spec
+        again = _aside(stored)
+        if (weights := _weights(stored) or _weights(again)) is None:
+            say(f"The weights of {run} are neither published nor cached, so it is trained again.")
+            again.record.unlink(missing_ok=True)
+            train_missing([again], compute(project))
+            weights = _weights(again) or {}
+        if weights_digest(weights) != stored.read_record()["weights_sha256"]:
+            say(f"This machine rounds otherwise, so these weights drift from the record of {run}.")
+        with running_user_code(project.root, spec.user_code):
+            model = model_apart(spec)
+        model.load_state_dict(weights)
+        return model.eval()
+
+    def predictions(self, split: str = "test") -> pd.DataFrame:
+        """The label that each run gives each "val" or "test" example, at its last step.
+
+        A column is a run that did not diverge. A row is an example, indexed by its `group`, its
+        `label` and its `number` in the group. Only tasks with groups have these.
+        """
+        if split not in ("val", "test") or f"{split}_count/0" not in self.runs:
+            raise NhtError("predictions are kept for 'val' and 'test', of a task with groups.")
+        found = {key: run.read_record() for key, run in self._stored.items()}
+        records = {key: record for key, record in found.items() if record["final"]}
+        if again := [_aside(self._stored[k]) for k in records if "predictions" not in records[k]]:
+            say(f"{len(again)} records hold no predictions, so their runs are trained again.")
+            train_missing(again, compute(self._stored[again[0].key].project))
+            records |= {run.key: run.read_record() for run in again}
+        columns = {key: predictions_in(record, split) for key, record in records.items()}
+        if not columns:
+            raise NhtError("every run diverged, so there are no predictions. Lower lr.")
+        first = next(iter(columns.values())).index
+        if not all(first.equals(column.index) for column in columns.values()):
+            raise NhtError(f"these runs differ in their {split} sets. Ask for each sweep's apart.")
+        return pd.DataFrame({key: column.to_numpy() for key, column in columns.items()}, first)
+
+
+def _aside(run: Run) -> Run:
+    """The run in another store, where training it again leaves its record as it is."""
+    if locate(run.project, [run.spec]) != [run]:
+        raise NhtError(f"the code of {run.key} has changed since. Call `train` again.")
+    return Run(run.project.aside("retrained"), run.spec, run.code)
+
+
+def _weights(run: Run) -> Weights | None:
+    """The published or cached weights, if they are those of the run's record."""
+    import torch
+
+    if run.record_state() != "intact":
+        return None
+    record = run.read_record()
+    if run.weights.exists():
+        weights, belongs_to = run.read_weights()
+        if belongs_to == run.stored_checksum():
+            return weights
+    with suppress(OSError, RuntimeError, EOFError, pickle.UnpicklingError):
+        cached: Weights = torch.load(run.working("pt"), weights_only=True)
+        return cached if weights_digest(cached) == record["weights_sha256"] else None
+    return None
+
+
+def collect(runs: list[Run], profile: str) -> Results:
+    rows, frames = [], {}
+    for run in runs:
+        record = run.read_record()
+        values = np.array(list(record["curves"].values()), float).T
+        frames[run.key] = curves = pd.DataFrame(values, columns=list(record["curves"]))
+        rows.append(
+            {
+                "run": run.key,
+                **_reported(run.spec, record, curves),
+                **run.spec.fields,  # so `lr` is the spec's, not the schedule's last
+                "fields": " ".join(run.spec.fields),
+                "setting": _apart_from(run.spec, "seed"),
+                "family": _apart_from(run.spec, "seed", "schedule", "intervention", "shrink_to"),
+                "status": record["status"],
+                "parameters": record["parameters"],
+                "hardware": _used(run.spec, record, "hardware"),
+                "used_precision": _used(run.spec, record, "precision"),
+                "data": run.spec.source.edition.label if run.spec.source else "",
+            }
+        )
+    joined = pd.concat(frames.values(), ignore_index=True)
+    joined["step"] = joined["step"].astype(int)
+    joined.insert(0, "run", np.repeat(list(frames), [len(frame) for frame in frames.values()]))
+    specs = [run.spec for run in runs]
+    fields = dict.fromkeys(name for spec in specs for name in spec.fields if name != "seed")
+    return Results(
+        runs=pd.DataFrame(rows),
+        curves=joined,
+        varied=[name for name in fields if len({spec.fields.get(name) for spec in specs}) > 1],
+        profile=profile,
+        paper_scale=all(spec.at_paper_scale for spec in specs),
+        stand_in=any(getattr(spec, "edition", None) == "stand-in" for spec in specs),
+        _stored={run.key: run for run in runs},
+    )
+
+
+def _apart_from(spec: Spec, *fields: str) -> str:
+    kept = {name: value for name, value in spec.identity().items() if name not in fields}
+    return hashlib.sha256(repr(kept).encode()).hexdigest()[:16]
+
+
+def _used(spec: Spec, record: dict[str, Any], what: str) -> str:
+    """Each processor or precision that a run trained with, in order."""
+    origin = record["origin"]
+    ignored = spec.precision == "tf32" and origin["device"] == "cpu"
+    only = origin | {"precision": "fp32" if ignored else spec.precision}
+    return ", ".join(dict.fromkeys(s.get(what, "unknown") for s in origin.get("segments", [only])))
+
+
+def _reported(spec: Spec, record: dict[str, Any], curves: pd.DataFrame) -> dict[Any, Any]:
+    if record["status"] == "diverged":
+        return dict.fromkeys(curves.columns, float("nan"))
+    if spec.checkpoint == "best":
+        if spec.PICKS_CHECKPOINT not in curves:
+            raise NhtError("checkpoint 'best' goes by val_acc. Name one of the tests 'val'.")
+        accuracy = curves[spec.PICKS_CHECKPOINT].fillna(0)
+        return dict(curves.iloc[int(accuracy.argmax())])
+    return dict(record["final"])
+
+
+def joint_scale(results: Sequence[Results]) -> str:
+    """The scale of several sweeps, with one description for each task."""
+    runs = pd.concat([_settings(result.runs) for result in results])
+    profiles = "/".join(dict.fromkeys(result.profile for result in results))
+    apart = [name for name in ("task", "dataset") if name in runs]
+    tasks = " · ".join(_scale(own) for _, own in runs.groupby(apart, sort=False, dropna=False))
+    return f"{profiles} profile; {tasks}"
+
+
+def _settings(runs: pd.DataFrame) -> pd.DataFrame:
+    """Without the hundreds of metrics, which are slow to join."""
+    names = {"setting", "data", *" ".join(set(runs["fields"])).split()}
+    return runs[[name for name in runs if name in names]]
+
+
+def _scale(runs: pd.DataFrame) -> str:
+    def each(name: str) -> str:
+        values = sorted(set(runs[name]))
+        words = [_OPERATIONS.get(v, v) if isinstance(v, str) else f"{v:,.10g}" for v in values]
+        few = len(words) < 4 or isinstance(values[0], str)
+        joint = " or " if name == "backbone" else "/"  # their names have slashes
+        return joint.join(words) if few else f"{words[0]} to {words[-1]}"
+
+    kind = spec_type(runs["task"].iloc[0])
+    size = re.sub(r"\{(\w+)\}", lambda name: each(name[1]), kind.SCALE)
+    for name in ("optimizer", "init_scale"):
+        if set(runs[name]) != {kind.model_fields[name].default}:
+            size += f"; {name} {each(name)}"
+    if kind.MODELS and runs["model"].map(is_user_code).any():
+        size += f"; model {each('model')}"
+    seeds = runs.groupby("setting")["seed"].nunique()
+    count = f"{seeds.min()} to {seeds.max()}" if seeds.nunique() > 1 else seeds.max()
+    return f"{size}; {count} seed{'s' * int(seeds.max() > 1)}"
