@@ -6,10 +6,10 @@
 stages:
   prepare:
     desc: Check every parameter before anything trains; copy the notebooks without outputs
-    cmd: python -m nhtlib.report prepare
+    cmd: python -m nhtlib.pipeline prepare
     deps: [
       notebooks, profiles, params.yaml,
-      nhtlib/core, nhtlib/report,
+      nhtlib/core, nhtlib/pipeline,
       nhtlib/datasets, nhtlib/models, nhtlib/tasks, nhtlib/training,
     ]
     params:
@@ -33,10 +33,11 @@ stages:
       faint_cue: 14_faint_cue
       pretrained: 15_pretrained
     do:
-      cmd: python -m nhtlib.report notebook ${key}
+      cmd: python -m nhtlib.pipeline notebook ${key}
       deps: [
-        "build/notebooks/${item}.ipynb", "profiles/${profile}.yaml",
-        nhtlib/core, nhtlib/report, nhtlib/analysis, nhtlib/theory,
+        "build/notebooks/${item}.ipynb", "profiles/${profile}.yaml", profiles/backbones.json,
+        notebooks/shared_rules.py, notebooks/theory_arguments.py,
+        nhtlib/core, nhtlib/pipeline, nhtlib/report, nhtlib/analysis,
         nhtlib/datasets, nhtlib/models, nhtlib/tasks, nhtlib/training,
       ]
       params: [profile, "${key}"]
@@ -46,14 +47,15 @@ stages:
         - reports/findings/${item}.json: {cache: false}
         - reports/curves/${key}.csv: {cache: false}
       metrics:
-        - reports/metrics/${key}: {cache: false}
+        - reports/metrics/${key}.json: {cache: false}
 
   controls:
     desc: Test the paper's diagnostics on controls, and score them on every section's runs
-    cmd: python -m nhtlib.report notebook controls
+    cmd: python -m nhtlib.pipeline notebook controls
     deps: [
       build/notebooks/12_controls.ipynb, build/runs.txt,
-      nhtlib/core, nhtlib/report, nhtlib/analysis,
+      build/notebooks/03_weight_decay.ipynb, notebooks/shared_rules.py,
+      nhtlib/core, nhtlib/pipeline, nhtlib/report, nhtlib/analysis,
       nhtlib/datasets, nhtlib/models, nhtlib/tasks, nhtlib/training,
     ]
     params: [profile, controls]
@@ -63,14 +65,17 @@ stages:
       - reports/findings/12_controls.json: {cache: false}
       - reports/curves/controls.csv: {cache: false}
     metrics:
-      - reports/metrics/controls: {cache: false}
+      - reports/metrics/controls.json: {cache: false}
 
   full_size:
     desc: Judge by the full-size runs that have ended, each of which adds a file to data/weights
-    cmd: python -m nhtlib.report notebook full_size
+    cmd: python -m nhtlib.pipeline notebook full_size
     deps: [
       build/notebooks/16_full_size.ipynb, data/weights, profiles,
-      nhtlib/core, nhtlib/report, nhtlib/analysis,
+      build/notebooks/03_weight_decay.ipynb, build/notebooks/04_correlation.ipynb,
+      build/notebooks/06_layerwise.ipynb, build/notebooks/12_controls.ipynb,
+      notebooks/shared_rules.py,
+      nhtlib/core, nhtlib/pipeline, nhtlib/report, nhtlib/analysis,
       nhtlib/datasets, nhtlib/models, nhtlib/tasks, nhtlib/training,
     ]
     params: [profile, full_size]
@@ -80,14 +85,14 @@ stages:
       - reports/findings/16_full_size.json: {cache: false}
       - reports/curves/full_size.csv: {cache: false}
     metrics:
-      - reports/metrics/full_size: {cache: false}
+      - reports/metrics/full_size.json: {cache: false}
 
   summary:
     desc: Gather every section's verdicts into the claims ledger
-    cmd: python -m nhtlib.report notebook summary
+    cmd: python -m nhtlib.pipeline notebook summary
     deps: [
       build/notebooks/13_summary.ipynb, reports/findings,
-      nhtlib/core, nhtlib/report, nhtlib/analysis,
+      nhtlib/core, nhtlib/pipeline, nhtlib/report, nhtlib/analysis,
       nhtlib/datasets, nhtlib/models, nhtlib/tasks, nhtlib/training,
     ]
     outs:
@@ -97,11 +102,11 @@ stages:
       - reports/metrics.json: {cache: false}
 
   article:
-    desc: Write the article from what the sections found
-    cmd: python -m nhtlib.report notebook article
+    desc: Draw the article's figures from what the sections kept
+    cmd: python -m nhtlib.pipeline notebook article
     deps: [
       build/notebooks/00_article.ipynb, build/runs.txt, reports/findings,
-      nhtlib/core, nhtlib/report, nhtlib/analysis,
+      nhtlib/core, nhtlib/pipeline, nhtlib/report, nhtlib/analysis,
       nhtlib/datasets, nhtlib/models, nhtlib/tasks, nhtlib/training,
     ]
     params: [profile]
@@ -110,12 +115,12 @@ stages:
       - reports/00_article.ipynb: {cache: false}
 
   paper:
-    desc: Join the article and the sections, which are its appendices
-    cmd: python -m nhtlib.report paper
+    desc: Fill in the article, and join it to the sections, which are its appendices
+    cmd: python -m nhtlib.pipeline paper
     deps: [
       reports/00_article.ipynb, reports/findings, reports/13_summary.ipynb, reports/claims.csv,
-      notebooks/references.md,
-      nhtlib/core, nhtlib/report, nhtlib/analysis,
+      notebooks/article.md, notebooks/references.md,
+      nhtlib/core, nhtlib/pipeline, nhtlib/report, nhtlib/analysis,
     ]
     outs:
       - reports/paper.html: {cache: false}
@@ -131,7 +136,7 @@ stages:
 # For `dvc plots`: the first seed of each setting in a section's main sweep.
 plots:
   - reports/curves/modular_arithmetic.csv: &curves
-      {template: nhtlib/report/curves.json, x: step, y: sq_norm}
+      {template: nhtlib/pipeline/curves.json, x: step, y: sq_norm}
   - reports/curves/weight_decay.csv: *curves
   - reports/curves/correlation.csv: *curves
   - reports/curves/phase_diagram.csv: *curves

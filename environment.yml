@@ -4,11 +4,13 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python>=3.11
+  - python>=3.11.4
   - pip
   - make
   - git
   # The packages of pyproject.toml; a test keeps the two in step.
+  - charset-normalizer>=3.3
+  - joblib>=1.4
   - numpy>=2.0
   - pandas>=2.2
   - pillow>=10.3
@@ -24,6 +26,7 @@ dependencies:
   - typer>=0.15
   - dvc>=3.60
   - ipykernel>=6.29
+  - jinja2>=3.1
   - jupyterlab>=4.2
   - matplotlib-base>=3.9
   - nbconvert>=7.16

@@ -4,11 +4,13 @@ The benchmark runs it in a process of its own, and the tests hold the fast model
 """
 
 import json
+import runpy
 import sys
 import time
 from collections import OrderedDict
 from collections.abc import Iterator
 from itertools import islice
+from pathlib import Path
 
 import torch
 from PIL import Image
@@ -18,7 +20,9 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from nhtlib.datasets.arrays import Images, Split, stand_in
-from nhtlib.training.compute import peak_memory
+from nhtlib.training.machine import peak_memory
+
+CUE = Path(__file__).parents[1] / "notebooks/tasks/cue.py"
 
 
 def plain_cnn(width: int = 32) -> nn.Module:
@@ -122,6 +126,36 @@ def time_modular(steps: int, device: torch.device) -> float:
     return now(device) - start
 
 
+def time_cue(steps: int, device: torch.device) -> float:
+    """Seconds for `steps` steps of the faint cue, with its three sets scored every 50."""
+    problem = runpy.run_path(str(CUE))["faint_cue"]()
+    model = problem.model.to(device)
+    sets = [
+        (x.to(device), y.float().to(device)) for x, y in (problem.train, *problem.tests.values())
+    ]
+    optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9, weight_decay=0.001)
+    loss, logged = F.binary_cross_entropy_with_logits, []
+
+    def train(steps: int) -> None:
+        inputs, labels = sets[0]
+        for step in range(steps):
+            index = torch.randint(len(labels), (256,), device=device)
+            optimizer.zero_grad()
+            torch.autograd.backward(loss(model(inputs[index])[:, 0], labels[index]))
+            optimizer.step()
+            if step % 50 == 0:
+                with torch.no_grad():
+                    logged.extend(float(p.square().sum()) for p in model.parameters())
+                    for x, y in sets:
+                        logits = model(x)[:, 0]
+                        logged.extend([float(loss(logits, y)), float(((logits > 0) == y).sum())])
+
+    train(10)
+    start = now(device)
+    train(steps)
+    return now(device) - start
+
+
 @torch.no_grad()
 def _evaluate(model: nn.Module, batches: list[tuple[Tensor, Tensor]]) -> list[float]:
     model.eval()
@@ -143,7 +177,7 @@ def main(work: str, device: torch.device, steps: int, loader_workers: int) -> No
     if work.startswith("cnn"):
         seconds = time_cnn(steps, loader_workers, device, autocast=work == "cnn_autocast")
     else:
-        seconds = time_modular(steps, device)
+        seconds = (time_modular if work == "modular" else time_cue)(steps, device)
     print(json.dumps({"steps_per_second": steps / seconds, **peak_memory(device)}))
 
 

@@ -1,8 +1,13 @@
-"""`nht bench`: the worker pool beside a plain PyTorch script, and what the monitor costs."""
+"""Times sweeps beside a plain PyTorch script that does the same work, and times the monitor.
 
+Run `python benchmarks/speed.py`, with `--json` for every figure. docs/compute.md has the method.
+"""
+
+import argparse
 import json
 import math
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,21 +22,22 @@ from typing import Any
 
 import numpy as np
 import torch
-from baseline import now
+from joblib import cpu_count
 from torch.nn import functional as F
 from torchvision.models import resnet18
 
+from baseline import CUE, now
 from nhtlib.core.console import say
 from nhtlib.core.errors import NhtError
-from nhtlib.core.project import Project, cores, python_path
-from nhtlib.core.settings import validate
+from nhtlib.core.project import Project, python_path
 from nhtlib.datasets.cache import prepare
 from nhtlib.datasets.editions import Source
 from nhtlib.diagnosis.monitor import EVERY, NormMonitor
 from nhtlib.models.transformer import linear
 from nhtlib.tasks.device import precision_on
 from nhtlib.tasks.spec import make_spec
-from nhtlib.training.compute import Compute, origin
+from nhtlib.training.compute import Compute
+from nhtlib.training.machine import origin
 from nhtlib.training.pool import Pool
 from nhtlib.training.store import locate
 
@@ -41,19 +47,23 @@ WORK: dict[str, dict[str, Any]] = {
     "cnn": {"task": "cifar", "edition": "stand-in", "precision": "auto"}
     | {"evaluations": 1, "eval_size": 10},
     "modular": {"task": "modular", "stop_after": 10**9},
+    # A sweep of the faint cue, whose steps are so small that Python's own time is most of them.
+    "small_task": {"task": "cue.py:faint_cue", "optimizer": "sgd", "lr": 0.1, "batch_size": 256}
+    | {"weight_decay": 0.001},
 }
 # Run lengths are multiples of this, so that both sides evaluate equally often.
-_UNIT = {"cnn": 1, "modular": 50}
+_UNIT = {"cnn": 1, "modular": 50, "small_task": 50}
 _BATCH, _PIXELS = 32, 32  # a short step is the hard case for the monitor
 
 
 def measure(seconds: float, device: str) -> dict[str, Any]:
-    compute = validate(Compute, {"device": device})
+    compute = Compute.model_validate({"device": device})
     slots = compute.slots()
-    machine = origin(torch.device(slots[0])) | {"cores": cores(), "workers": len(slots)}
+    machine = origin(torch.device(slots[0])) | {"cores": cpu_count(), "workers": len(slots)}
     with tempfile.TemporaryDirectory(prefix="nht") as folder:
         project = Project(Path(folder))
         prepare(project, Source("cifar", "stand-in"))
+        shutil.copy(CUE, folder)
         found = {name: _compare(name, project, compute, seconds) for name in WORK}
         if slots[0] == "cpu":
             found["lone_run"] = _lone_run(project, found["cnn"]["steps_per_run"])
@@ -66,21 +76,23 @@ def in_words(found: dict[str, Any]) -> str:
     lines = [
         f"{machine['hardware']}, {machine['cores']} cores, {machine['workers']} workers, "
         f"torch {machine['torch']}; medians of {ROUNDS} rounds",
-        f"{'':26}{'steps/s':>9}{'of matrix rate':>16}{'peak MB a process':>19}",
+        f"{'':30}{'steps/s':>9}{'of matrix rate':>16}{'peak MB a process':>19}",
     ]
     for name in WORK:
         work = found[name]
         for side in filter(work.__contains__, ("baseline", "autocast_baseline", "sweep")):
             rate, share = work[side]["steps_per_second"], work[side]["share_of_matrix_rate"]
             memory = work[side]["peak_memory_mb"]
-            lines.append(f"{name:8}{side.replace('_', ' '):18}{rate:9.2f}{share:16.0%}{memory:19,}")
+            lines.append(
+                f"{name:12}{side.replace('_', ' '):18}{rate:9.2f}{share:16.0%}{memory:19,}"
+            )
         rounds = ", ".join(f"{speedup:.2f}" for speedup in work["speedup_by_round"])
         lines.append(
-            f"{name:8}speed-up {work['speedup']:.2f} in {work['precision']} ({rounds}); "
+            f"{name:12}speed-up {work['speedup']:.2f} in {work['precision']} ({rounds}); "
             f"{work['ceiling']:.2f} at the matrix rate, {work['matrix_gflops']:,.0f} GFLOP/s"
         )
         if "speedup_over_autocast" in work:
-            lines.append(f"{name:8}speed-up {work['speedup_over_autocast']:.2f} over autocast")
+            lines.append(f"{name:12}speed-up {work['speedup_over_autocast']:.2f} over autocast")
     if lone := found.get("lone_run"):
         rounds = ", ".join(f"{speedup:.2f}" for speedup in lone["speedup_by_round"])
         lines.append(
@@ -126,7 +138,9 @@ def _compare(name: str, project: Project, compute: Compute, seconds: float) -> d
             rounds.append({"sweep": ours, **plain})
 
     matrix = _matrix_rate(torch.device(device), precision) * len(set(slots))
-    fastest = matrix / spec.step_flops()
+    # The faint cue's network has 31 inputs, 64 hidden units and one output.
+    flops = 6 * 32 * 64 * spec.batch_size if name == "small_task" else spec.step_flops()
+    fastest = matrix / flops
     sides = {}
     for side in rounds[0]:
         sides[side] = {key: median(r[side][key] for r in rounds) for key in rounds[0][side]}
@@ -151,7 +165,7 @@ def _compare(name: str, project: Project, compute: Compute, seconds: float) -> d
 def _best_loaders(rate_with: Callable[[int], float]) -> int:
     """From the most downwards, until it gets slower: a few loaders starve a GPU for minutes."""
     best, chosen = 0.0, 0
-    for loaders in sorted({min(n, cores()) for n in (0, 1, 2, 4, 8, 16)}, reverse=True):
+    for loaders in sorted({min(n, cpu_count()) for n in (0, 1, 2, 4, 8, 16)}, reverse=True):
         if (rate := rate_with(loaders)) < best:
             break
         best, chosen = rate, loaders
@@ -200,7 +214,7 @@ def _sweep(
 
 
 def _plain(name: str, device: str, steps: int, loaders: int) -> dict[str, float]:
-    command = [sys.executable, "-P", "-m", "baseline", name, device]
+    command = [sys.executable, str(Path(__file__).with_name("baseline.py")), name, device]
     done = subprocess.run(
         [*command, str(steps), str(loaders)],
         env=os.environ | {"PYTHONPATH": python_path()},
@@ -264,3 +278,18 @@ def _monitor_overhead(device: torch.device) -> dict[str, Any]:
     plain = median(whole - own for whole, own in times)
     added = sum(own for _, own in times) / EVERY
     return {"overhead": added / plain, "step_seconds": plain, "batch_size": _BATCH, "every": EVERY}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=10, help="about how long a round takes")
+    parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    options = parser.parse_args()
+    if not 1 <= options.seconds <= 3600:
+        parser.error("--seconds must be from 1 to 3600")
+    try:
+        figures = measure(options.seconds, options.device)
+    except NhtError as error:
+        sys.exit(f"error: {error}")
+    print(json.dumps(figures, indent=2) if options.json else in_words(figures))

@@ -1,6 +1,6 @@
 """An independent reproduction of "Norm-Hierarchy Transitions in Representation Learning".
 
-The public names are those in `__all__` here and in `training`, `analysis`, `report` and `theory`.
+The public names are those in `__all__` here and in `training`, `analysis` and `report`.
 All others are private.
 """
 

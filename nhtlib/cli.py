@@ -24,19 +24,13 @@ data = typer.Typer(help="Work with data sets.", no_args_is_help=True)
 app.add_typer(data, name="data")
 app.command("diagnose")(command)
 
-Sections = Annotated[
-    list[str] | None,
-    typer.Argument(
-        help="In order: sections (correlation, or 04), their sweeps (04.seed_sweep), sweeps "
-        "written out ('{task: cifar, seed: 0}'), or YAML files of sweeps. "
-        "Default: all in dvc.yaml."
-    ),
-]
+_WHAT = """In order: sections (correlation, or 04), their sweeps (04.seed_sweep), sweeps written out
+('{task: cifar, seed: 0}'), or YAML files of sweeps. Default: all in dvc.yaml."""
+_SET = "Change the profile, as in cifar.edition=jpeg. Repeatable."
+_RUNS = "Tasks to sample, or the keys or files of runs. Default: modular."
+Sections = Annotated[list[str] | None, typer.Argument(help=_WHAT)]
 Profile = Annotated[str | None, typer.Option(help="Default: the one in params.yaml.")]
-Overrides = Annotated[
-    list[str] | None,
-    typer.Option("--set", "-S", help="Change the profile, as in cifar.edition=jpeg. Repeatable."),
-]
+Overrides = Annotated[list[str] | None, typer.Option("--set", "-S", help=_SET)]
 Device = Annotated[str | None, typer.Option(help="auto, cpu or cuda.")]
 Workers = Annotated[int | None, typer.Option(help="Runs or SLURM jobs at one time.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -50,11 +44,11 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """List the runs that are missing, and estimate their cost."""
-    from nhtlib.training.estimate import estimate, in_words
+    from nhtlib.training.plan import estimate, plan_in_words
     from nhtlib.training.sections import section_runs
 
     found = estimate(section_runs(Project.find(), sections or (), profile, overrides or ()))
-    print(json.dumps(found, indent=2) if as_json else in_words(found))
+    print(json.dumps(found, indent=2) if as_json else plan_in_words(found))
 
 
 @app.command()
@@ -62,20 +56,19 @@ def train(
     sections: Sections = None,
     profile: Profile = None,
     overrides: Overrides = None,
-    time_limit: Annotated[
-        str | None, typer.Option(help="Save and stop after this long: 90s, 30m, 2h or 1:30:00.")
-    ] = None,
+    time_limit: Annotated[str | None, typer.Option(help="Stop after 90s, 30m or 1:30:00.")] = None,
     workers: Workers = None,
     cores: Annotated[int | None, typer.Option(help="The most cores to use. Default: all.")] = None,
     device: Device = None,
     backend: Annotated[str | None, typer.Option(help="local or slurm.")] = None,
 ) -> None:
     """Train the runs that are missing. Needs neither DVC nor Jupyter."""
+    from nhtlib.training.compute import compute_settings
     from nhtlib.training.dispatch import train_missing
-    from nhtlib.training.sections import compute, section_runs
+    from nhtlib.training.sections import section_runs
 
     project, limit = Project.find(), math.inf if time_limit is None else seconds(time_limit)
-    where = compute(project, workers=workers, cores=cores, device=device, backend=backend)
+    where = compute_settings(project, workers=workers, cores=cores, device=device, backend=backend)
     wanted = section_runs(project, sections or (), profile, overrides or ())
     if left := train_missing([run for runs in wanted.values() for run in runs], where, limit):
         print(f"Stopped at the time limit with {len(left)} to go. The same command goes on.")
@@ -83,28 +76,23 @@ def train(
         print("Every run is in the store.")
 
 
-@app.command()
-def verify(
-    runs: Annotated[
-        list[str] | None,
-        typer.Argument(help="Tasks to sample, or the keys or files of runs. Default: modular."),
-    ] = None,
+@app.command("verify")
+def verify_runs(
+    runs: Annotated[list[str] | None, typer.Argument(help=_RUNS)] = None,
     sample: Annotated[int, typer.Option(min=1, help="Runs to draw from each task.")] = 1,
     seed: Annotated[int | None, typer.Option(help="Fixes the draw.")] = None,
-    retrain: Annotated[
-        bool, typer.Option("--retrain", help="Retrain full-size runs too, which takes hours.")
-    ] = False,
+    retrain: Annotated[bool, typer.Option("--retrain", help="Retrain full-size runs too.")] = False,
     workers: Workers = None,
     device: Device = None,
 ) -> None:
     """Check some records: by retraining, or for a full-size run by scoring its weights."""
-    from nhtlib.training import verify as _verify
-    from nhtlib.training.sections import compute
+    from nhtlib.training.compute import compute_settings
+    from nhtlib.verification.verify import choose, verify
 
     project = Project.find()
-    where = compute(project, workers=workers, device=device)
-    chosen = _verify.choose(project, runs or (), sample, seed)
-    found = _verify.verify(project, chosen, where, retrain)
+    where = compute_settings(project, workers=workers, device=device)
+    chosen = choose(project, runs or (), sample, seed)
+    found = verify(project, chosen, where, retrain)
     for label, (agrees, words) in found.items():
         print(f"{'pass' if agrees else 'FAIL'}  {label}: {words}.")
     if not all(agrees for agrees, _ in found.values()):
@@ -120,17 +108,15 @@ def init(folder: Annotated[Path, typer.Argument(help="A new or empty folder.")])
     print(f"In {folder}, `dvc repro` now builds the paper. It needs the extra `nhtlib[paper]`.")
 
 
-@app.command()
-def certify(
-    new: Annotated[
-        bool, typer.Option("--new", help="What it computes is meant to change.")
-    ] = False,
+@app.command("certify")
+def certify_source(
+    new: Annotated[bool, typer.Option("--new", help="Start new references.")] = False,
 ) -> None:
     """Keep the stored runs after an edit to the training source that changes no result."""
-    from nhtlib.training import certify as _certify
+    from nhtlib.verification.certify import REFERENCES, certify
 
-    for task in _certify.REFERENCES:
-        print(_certify.certify(task, new))
+    for task in REFERENCES:
+        print(certify(task, new))
 
 
 @data.command("check")
@@ -140,26 +126,15 @@ def check_data(
     as_json: AsJson = False,
 ) -> None:
     """Read a copy of a data set, and print its edition and the size of each group."""
-    from nhtlib.datasets.check import check
+    from nhtlib.datasets.copies import check
 
     found = check(name, path)
-    lines = [
-        f"{key}: {value}" for key, value in (found | found["groups"]).items() if key != "groups"
-    ]
+    lines = [f"{k}: {value}" for k, value in (found | found["groups"]).items() if k != "groups"]
     print(json.dumps(found) if as_json else "\n".join(lines))
 
 
-@app.command(hidden=True)
-def stage(name: str, section: Annotated[str, typer.Argument()] = "") -> None:
-    """The smoke test, or a step of the pipeline as `python -m nhtlib.report` runs it. Private."""
-    from nhtlib.layout import smoke
-    from nhtlib.report.__main__ import run_stage
-
-    smoke(Project.find().root) if name == "smoke" else run_stage(name, section)
-
-
 def seconds(text: str) -> float:
-    """A duration: seconds, a number with units such as `1h30m`, or `H:MM:SS`."""
+    """Parse a duration: seconds, a number with units such as `1h30m`, or `H:MM:SS`."""
     number = r"([0-9]+(?:\.[0-9]+)?)"
     compact = text.lower().replace(" ", "")
     found = re.fullmatch(r"([0-9]+):([0-5][0-9]):([0-5][0-9])", compact) or re.fullmatch(

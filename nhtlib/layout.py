@@ -3,10 +3,7 @@
 setup.py imports this before anything is installed, so it uses the standard library alone.
 """
 
-import os
 import shutil
-import subprocess
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -19,26 +16,16 @@ PIPELINE = (
     "data/weights/README.md",  # a stage depends on this folder, but the weights are too large
 )
 PROJECT = (
-    *PIPELINE,
-    *(
-        "data/runs",
-        "benchmarks",
-        "docs",
-        "scripts",
-        "tests",
-        "README.md",
-        "LICENSE",
-        "CITATION.cff",
-        "Makefile",
-    ),
-    *("pyproject.toml", "setup.py", "MANIFEST.in", "constraints.txt", "environment.yml"),
-    *("full-size.yaml", ".gitignore", ".gitattributes", ".dvc/.gitignore"),
+    *(*PIPELINE, "data/runs", "benchmarks", "docs", "scripts", "tests", "full-size.yaml"),
+    *("README.md", "CHANGELOG.md", "LICENSE", "CITATION.cff", "Makefile", "pyproject.toml"),
+    *("setup.py", "MANIFEST.in", "constraints.txt", "environment.yml"),
+    *(".gitignore", ".gitattributes", ".dvc/.gitignore"),
 )
 _LEFT_OUT = shutil.ignore_patterns("__pycache__", ".*", "folder-*.json", TEMPLATE)
 
 
 def copy_files(root: Path, names: Iterable[str], folder: Path) -> None:
-    """The copies are writable, even if the installed package is not."""
+    """Copy the files and folders `names`. The copies are writable, even if the package is not."""
     for name in names:
         source, target = root / name, folder / name
         if source.is_dir():
@@ -57,39 +44,11 @@ def lay_out(root: Path, names: Iterable[str], folder: Path) -> None:
 
 
 def init(folder: Path) -> None:
+    """Lay out the whole project, with its published records, in a new `folder`."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise NhtError(f"{folder} is not an empty folder. Name a new one.")
     root = PACKAGE / TEMPLATE if (PACKAGE / TEMPLATE).is_dir() else PACKAGE.parent
-    if any(
-        folder.resolve().is_relative_to((root / name).resolve()) for name in (*PROJECT, PACKAGE)
-    ):
+    copied = [(root / name).resolve() for name in (*PROJECT, PACKAGE)]
+    if any(map(folder.resolve().is_relative_to, copied)):
         raise NhtError(f"{folder} lies inside a folder that has to be copied. Name another.")
     lay_out(root, PROJECT, folder)
-
-
-def copy_pipeline(root: Path, folder: Path, profile: str) -> None:
-    """Lay out the pipeline in `folder` with no records, no results and no git."""
-    from ruamel.yaml import YAML
-
-    lay_out(
-        root, [*PIPELINE, *(name for name in ["data/claims.csv"] if (root / name).exists())], folder
-    )
-    yaml = YAML()
-    params = yaml.load(folder / "params.yaml")
-    params["profile"] = profile
-    params.pop("compute", None)  # a smoke test belongs on this machine, not on a cluster
-    yaml.dump(params, folder / "params.yaml")
-
-
-def smoke(root: Path) -> None:
-    """The whole pipeline, trained from nothing in a scratch copy of the project."""
-    folder = root / "scratch" / "smoke"
-    shutil.rmtree(folder, ignore_errors=True)
-    copy_pipeline(root, folder, "smoke")
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-    environment = os.environ | {"PATH": path, "NHT_OFFLINE": "1"}
-    # Training first lets one set of workers serve every section.
-    for command in (["nhtlib", "train"], ["dvc", "repro"]):
-        if subprocess.run([sys.executable, "-m", *command], cwd=folder, env=environment).returncode:
-            raise NhtError("the smoke pipeline failed in scratch/smoke; see above.")
-    print("The smoke paper is scratch/smoke/reports/paper.html.")

@@ -11,8 +11,8 @@ else
     env=$PWD/.venv
     if ! "$env/bin/python" -c 'import pip' 2>/dev/null; then
         python=${PYTHON:-python3}
-        "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' || {
-            echo "error: nhtlib needs Python 3.11 or later. Name one: make PYTHON=python3.12" >&2
+        "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11, 4))' || {
+            echo "error: nhtlib needs Python 3.11.4 or later. Name one: make PYTHON=python3.12" >&2
             exit 1
         }
         "$python" -m venv "$env"
@@ -55,9 +55,4 @@ fi
 if [ ! -e .git ] && [ ! -e .dvc/config.local ]; then
     printf '[core]\n    no_scm = true\n' >.dvc/config.local
 fi
-# DVC crashes on a brace in the path of its cache.
-case $PWD in *[{}]*)
-    python -m dvc cache dir | grep -qv '[{}]' ||
-        python -m dvc cache dir --local "$HOME/.cache/nhtlib-dvc"
-esac
 exec "$@"

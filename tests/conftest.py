@@ -9,7 +9,7 @@ from helpers import ROOT
 from hypothesis import settings
 
 from nhtlib.core.project import Project
-from nhtlib.layout import copy_pipeline
+from smoke import copy_pipeline
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

@@ -18,8 +18,9 @@ from bs4 import BeautifulSoup
 from PIL import Image
 from ruamel.yaml import YAML
 
-from nhtlib import analysis
 from nhtlib.analysis.events import SHORTCUT_FREE
+from nhtlib.core.cells import definitions
+from nhtlib.datasets.archive import unpacked
 from nhtlib.datasets.arrays import stand_in
 from nhtlib.tasks.loop import Trainer
 from nhtlib.tasks.spec import make_spec
@@ -88,8 +89,32 @@ def nht(folder, *arguments, succeeds=True, **environment):
     return output(start(folder, *arguments, **environment), succeeds)
 
 
+def stage(folder, *arguments, succeeds=True):
+    """One step of the pipeline, as DVC would run it."""
+    return nht(folder, *arguments, succeeds=succeeds, module="nhtlib.pipeline")
+
+
 def dvc(folder, *arguments, succeeds=True):
     return output(start(folder, *arguments, module="dvc"), succeeds)
+
+
+def examples(page, language):
+    """The fenced examples of a page of the manual."""
+    return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"))
+
+
+def run_commands(folder, page, smaller=()):
+    """Run a page's shell examples, with each text in `smaller` replaced so that they end soon."""
+    script = "".join(examples(page, "sh"))
+    for old, new in dict(smaller).items():
+        assert old in script
+        script = script.replace(old, new)
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    # `make` is to use this environment as it is, and `nht` the folder's own copy of the library.
+    names = os.environ | {"PATH": path, "MAKEFLAGS": "RUN=", "PYTHONPATH": str(folder)}
+    lines = script.replace(" && ", "\n")  # or a failure before && would pass
+    return output(subprocess.Popen(["sh", "-ec", lines], cwd=folder, env=names, **options))
 
 
 class Page(BeautifulSoup):
@@ -117,13 +142,13 @@ class Page(BeautifulSoup):
             assert cell == caption.find_previous("details", class_="code")
 
 
-def tagged(notebook, tag):
-    """The names that a notebook's cell defines, when it is run alone."""
-    names = vars(analysis) | {"np": np, "pd": pd, "__name__": "notebook"}
-    for cell in json.loads((ROOT / f"notebooks/{notebook}.ipynb").read_bytes())["cells"]:
-        if tag in cell["metadata"].get("tags", []):
-            exec("".join(cell["source"]), names)
-    return names
+def tagged(notebook, tag="claims"):
+    """What a notebook's cells with this tag define."""
+    return definitions(ROOT / f"notebooks/{notebook}.ipynb", tag)
+
+
+def write_record(run, summary, rows):
+    run.write_record(run.format_record(summary, rows))
 
 
 def set_params(folder, **entries):
@@ -178,6 +203,12 @@ def save(files, path):
             (path / name).parent.mkdir(parents=True, exist_ok=True)
             (path / name).write_bytes(content)
     return path
+
+
+def read_packed(reader, path):
+    """Read a folder or an archive with a reader of folders."""
+    with unpacked(path) as folder:
+        return reader(folder)
 
 
 def run_log(weight_decay=1.0, delay=1000):

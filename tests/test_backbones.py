@@ -2,22 +2,27 @@
 
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from helpers import png, save
+from helpers import png, read_packed, save
 from PIL import Image
 
 from nhtlib import NhtError
+from nhtlib.core.project import Project
 from nhtlib.datasets import backbone
-from nhtlib.datasets.backbone import Backbone
-from nhtlib.datasets.cache import _read_reviews, load
+from nhtlib.datasets.backbone import PINS, Backbone
+from nhtlib.datasets.cache import load
+from nhtlib.datasets.copies import read_copy
 from nhtlib.datasets.editions import Source
-from nhtlib.datasets.reviews import read_reviews
+from nhtlib.datasets.grouped import read_labels
 from nhtlib.training import read_images, train
-from nhtlib.training.sections import grid
 from nhtlib.training.store import locate
+from nhtlib.training.sweep import grid
+
+read_reviews = partial(read_packed, partial(read_labels, "reviews"))
 
 transformers = pytest.importorskip("transformers", reason="needs the extra `pretrained`")
 TINY = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
@@ -74,7 +79,7 @@ def test_a_real_backbone_from_the_hub_gives_timms_features_and_a_head_that_learn
         if "cannot download" not in str(error):
             raise
         pytest.skip(f"the Hugging Face hub cannot be reached: {error}")
-    pins = json.loads(project.backbones.read_text())["backbones"]
+    pins = json.loads((project.root / PINS).read_text())["backbones"]
     assert pins[name].items() <= data.fields.items()
 
     plain = timm.create_model(f"hf_hub:{name}", pretrained=True, num_classes=0).eval()
@@ -129,7 +134,7 @@ def test_features_are_computed_once_resume_and_do_not_depend_on_the_other_images
 
 
 def test_a_text_is_the_mean_of_its_tokens_cut_to_the_models_length(project, models):
-    backbone = Backbone(project, str(models / "bert"), "text")
+    backbone = Backbone(project, str(models / "bert"), "reviews")
     plain = transformers.BertModel.from_pretrained(models / "bert")
     with torch.no_grad():
         expected = plain(torch.tensor([[2, 5, *[7] * 13, 3]])).last_hidden_state.mean(1)[0]
@@ -140,7 +145,7 @@ def test_the_weights_are_in_the_key_and_records_need_neither_backbone_nor_data(
     project, models, monkeypatch
 ):
     shutil.copytree(models / "bert", own := project.root / "bert")
-    copy = save(REVIEWS, project.raw / "cad-sentiment.tar.gz")
+    copy = save(REVIEWS, (project.store / "raw") / "cad-sentiment.tar.gz")
     sweep = {"task": "head", "dataset": "reviews", "backbone": "bert", "edition": "official"}
     with pytest.raises(NhtError, match="another edition") as refused:
         train(sweep, "smoke")
@@ -165,7 +170,7 @@ def test_the_weights_are_in_the_key_and_records_need_neither_backbone_nor_data(
 def test_a_download_with_other_weights_than_its_pin_is_refused(project, models, monkeypatch):
     monkeypatch.setattr(backbone, "_download", lambda name: models / "vit")
     with pytest.raises(NhtError, match=r"not those in profiles/backbones\.json"):
-        Backbone(project, "timm/resnet18.a1_in1k", "images")
+        Backbone(project, "timm/resnet18.a1_in1k", "folder")
 
 
 @pytest.mark.parametrize(
@@ -191,7 +196,7 @@ def test_a_backbone_that_cannot_be_used_is_named_with_the_fix(project, models, n
     (project.root / "cut/model.safetensors").write_bytes(b"\0" * 9)
     (project.root / "coded/own.py").write_text("open('ran', 'w')")
     with pytest.raises(NhtError, match=message):
-        Backbone(project, name, "images")
+        Backbone(project, name, "folder")
     assert not (project.root / "ran").exists()
 
 
@@ -200,7 +205,7 @@ def test_a_backbone_that_cannot_be_used_is_named_with_the_fix(project, models, n
     [("", "is damaged"), ('{"format": 1}', "is damaged"), ('{"format": 2}', "Upgrade")],
 )
 def test_faulty_pins_are_named(project, content, message):
-    project.backbones.write_text(content)
+    (project.root / PINS).write_text(content)
     with pytest.raises(NhtError, match=message):
         grid({"task": "head"}, {}, project.root)
 
@@ -218,7 +223,9 @@ def test_the_reviews_are_read_from_any_copy(tmp_path, name):
 
 def test_the_real_reviews_have_their_published_counts_and_their_pin(tmp_path, real_data):
     path = real_data("cad-sentiment.tar.xz")
-    labels = _read_reviews(path, Source("reviews", "official"), tmp_path)
+    labels, pixels = read_reviews(path), tmp_path / "none"
+    (tmp_path / "data/cache").mkdir(parents=True)
+    assert read_copy(Project(tmp_path), path, Source("reviews", "official"), pixels, None)
     for revised in (0, 1):
         own = labels.split[labels.attributes[:, 1] == revised]
         assert np.bincount(own).tolist() == [1707, 245, 488]

@@ -1,6 +1,7 @@
 """The benchmark's choices. Its timings are not tested."""
 
 import pytest
+
 import speed as bench
 
 
@@ -11,7 +12,7 @@ import speed as bench
 def test_the_baseline_gets_its_best_loaders_and_tries_one_step_past_them(
     monkeypatch, cores, best, tried
 ):
-    monkeypatch.setattr(bench, "cores", lambda: cores)
+    monkeypatch.setattr(bench, "cpu_count", lambda: cores)
     asked = []
 
     def rate_with(loaders):

@@ -6,20 +6,23 @@ import pickle
 import re
 import shutil
 import threading
+from contextlib import suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
-from helpers import nht, png, save
+from helpers import nht, png, read_packed, save
 from hypothesis import given
 from hypothesis import strategies as st
 
 from nhtlib import NhtError
-from nhtlib.datasets import cache, check, editions
+from nhtlib.datasets import cache, editions
+from nhtlib.datasets.archive import unpacked
 from nhtlib.datasets.arrays import Images, Split
 from nhtlib.datasets.cifar10 import CLASSES, read_cifar10
-from nhtlib.datasets.editions import Download, Edition, Source, fingerprint, identify
+from nhtlib.datasets.copies import check
+from nhtlib.datasets.editions import Edition, Source, fingerprint, identify
 
 PIXELS = np.random.RandomState(0).randint(256, size=(60, 32, 32, 3)).astype(np.uint8)
 DATA = Images(Split(PIXELS[:50], np.arange(50) // 5), Split(PIXELS[50:], np.arange(10)))
@@ -64,7 +67,9 @@ def image_layout():
 )
 def test_every_layout_gives_the_same_pixels(tmp_path, layout, packing):
     files = dict(reversed(layout().items())) | {"__MACOSX/test_batch": b"", "readme.html": b"<p>"}
-    np.testing.assert_equal(read_cifar10(save(files, tmp_path / f"copy{packing}")), DATA)
+    np.testing.assert_equal(
+        read_packed(read_cifar10, save(files, tmp_path / f"copy{packing}")), DATA
+    )
 
 
 @pytest.mark.parametrize("protocol", [2, 4, 5])
@@ -78,7 +83,7 @@ def test_every_layout_gives_the_same_pixels(tmp_path, layout, packing):
 )
 def test_a_pickle_gives_the_same_pixels_in_any_memory_order(tmp_path, protocol, stored):
     np.testing.assert_equal(
-        read_cifar10(save(python_layout(protocol, stored), tmp_path / "copy")), DATA
+        read_packed(read_cifar10, save(python_layout(protocol, stored), tmp_path / "copy")), DATA
     )
 
 
@@ -87,6 +92,7 @@ def test_the_official_images_are_recognised(real_data):
     assert (found["edition"], found["fingerprint"]) == ("official", "80387ddb9a0edf3f")
 
 
+@pytest.mark.release
 def test_the_jpeg_edition_has_the_published_counts(real_data):
     found = check("cifar10", real_data("cifar10-jpeg.tar.xz"))
     assert found["edition"] == "jpeg"
@@ -129,13 +135,13 @@ BATCH, IMAGE = "cifar-10-batches-bin/test_batch.bin", "CIFAR-10-images/test/cat/
 def test_a_faulty_copy_is_explained(tmp_path, layout, change, message):
     files = {name: content for name, content in (layout() | change).items() if content}
     with pytest.raises(NhtError, match=re.escape(message)):
-        read_cifar10(save(files, tmp_path / "copy.tar.gz"))
+        read_packed(read_cifar10, save(files, tmp_path / "copy.tar.gz"))
 
 
 def test_a_web_page_saved_as_an_archive_is_explained(tmp_path):
     (tmp_path / "cifar10.tar.gz").write_text("\n<!DOCTYPE html><p>Quota exceeded")
     with pytest.raises(NhtError, match="is a web page, not an archive"):
-        read_cifar10(tmp_path / "cifar10.tar.gz")
+        read_packed(read_cifar10, tmp_path / "cifar10.tar.gz")
 
 
 @given(st.sampled_from([".tar.gz", ".zip"]), st.floats(0, 0.999))
@@ -143,7 +149,7 @@ def test_an_archive_cut_anywhere_is_refused(tmp_path_factory, packing, share):
     path = save(binary_layout(), tmp_path_factory.mktemp("cut") / f"copy{packing}")
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     with pytest.raises(NhtError, match=r"(?i)download it again"):
-        read_cifar10(path)
+        read_packed(read_cifar10, path)
 
 
 def test_a_pickle_cannot_run_code(tmp_path):
@@ -153,7 +159,7 @@ def test_a_pickle_cannot_run_code(tmp_path):
 
     files = python_layout() | {"cifar-10-batches-py/test_batch": pickle.dumps(Trap())}
     with pytest.raises(NhtError, match="it asks to run"):
-        read_cifar10(save(files, tmp_path / "copy"))
+        read_packed(read_cifar10, save(files, tmp_path / "copy"))
     assert not (tmp_path / "sprung").exists()
 
 
@@ -161,13 +167,13 @@ def test_a_missing_data_set_names_the_places_and_the_remedy(project, tmp_path):
     save(binary_layout(), tmp_path / "mine" / "cifar10.zip")
     arguments = ["train", "03", "--profile=paper"]
     text = nht(project.root, *arguments, succeeds=False, NHT_DATA=str(tmp_path / "mine"))
-    assert f"Looked in: {tmp_path / 'mine'}, {project.raw}." in text
+    assert f"Looked in: {tmp_path / 'mine'}, {(project.store / 'raw')}." in text
     assert f"is another edition; to train on it, set edition to '{NAME}'" in text
     assert "Download https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz\nPut it" in text
 
 
 def test_a_copy_is_read_once_and_a_damaged_cache_is_rebuilt(project, capsys):
-    save(python_layout(), project.raw / "vision")
+    save(python_layout(), (project.store / "raw") / "vision")
     for _ in range(2):
         cache.prepare(project, COPY)
     assert capsys.readouterr().err.count("Reading") == 1
@@ -192,7 +198,7 @@ def offer(tmp_path, monkeypatch):
     def offer(files, checked=True):
         address = f"http://127.0.0.1:{server.server_port}"
         sha256 = hashlib.sha256(whole.read_bytes()).hexdigest() if checked else None
-        download = Download(whole.name, tuple(f"{address}/{file}" for file in files), sha256)
+        download = {"name": whole.name, "urls": [f"{address}/{f}" for f in files], "sha256": sha256}
         monkeypatch.setitem(
             editions.EDITIONS, "cifar", {"tiny": Edition(NAME, "tiny", (download,))}
         )
@@ -213,7 +219,7 @@ def test_a_download_goes_on_to_the_first_good_mirror(project, offer, capsys, che
     cache.prepare(project, TINY)
     assert ("100%" in capsys.readouterr().err) == checked  # a log gets no bar
     np.testing.assert_equal(cache.load(project, TINY), DATA)
-    assert [path.name for path in project.raw.iterdir()] == ["cifar10.tar.gz"]
+    assert [path.name for path in (project.store / "raw").iterdir()] == ["cifar10.tar.gz"]
 
     shutil.rmtree(project.cache)
     cache.prepare(project, TINY)
@@ -225,7 +231,7 @@ def test_failed_downloads_are_listed_and_leave_nothing(project, offer, checked, 
     offer(["absent", "page"], checked)
     with pytest.raises(NhtError, match=f"(?s)absent: HTTP 404.*{cause}"):
         cache.prepare(project, TINY)
-    assert not [*project.raw.iterdir(), *project.cache.rglob("*.npy")]
+    assert not [*(project.store / "raw").iterdir(), *project.cache.rglob("*.npy")]
 
 
 @pytest.mark.parametrize("task", ["cifar", "waterbirds"])
@@ -238,16 +244,29 @@ def test_a_download_with_the_right_checksum_is_trusted_over_its_pixels(
         table = b"img_filename,y,split,place\n001.Gull/1.jpg,0,0,0\n"
         save({"w/001.Gull/1.jpg": png(PIXELS[0]), "w/metadata.csv": table}, served)
     sha256 = hashlib.sha256(served.read_bytes()).hexdigest()
-    download = Download(served.name, (f"{offer([])}/{served.name}",), sha256)
+    download = {"name": served.name, "urls": [f"{offer([])}/{served.name}"], "sha256": sha256}
     monkeypatch.setitem(editions.EDITIONS, task, {"tiny": Edition("0" * 16, "tiny", (download,))})
     for _ in range(2):  # as a download, and then as the copy that was kept
         cache.prepare(project, Source(task, "tiny"))
         shutil.rmtree(project.cache)
         monkeypatch.setenv("NHT_OFFLINE", "1")
-    assert check(task.replace("cifar", "cifar10"), project.raw / served.name)["edition"] == "tiny"
+    assert (
+        check(task.replace("cifar", "cifar10"), (project.store / "raw") / served.name)["edition"]
+        == "tiny"
+    )
 
 
 def test_a_mirror_replaces_the_addresses(project, offer, monkeypatch):
     monkeypatch.setenv("NHT_MIRROR", offer(["absent"]) + "/")
     cache.prepare(project, TINY)
     np.testing.assert_equal(cache.load(project, TINY), DATA)
+
+
+@pytest.mark.parametrize("packing", [".tar.gz", ".zip"])
+def test_unpacking_writes_nothing_outside_its_folder_and_leaves_nothing(tmp_path, packing):
+    (scratch := tmp_path / "a/b").mkdir(parents=True)
+    outside = {"../../../escaped": b"x", str(tmp_path / "absolute"): b"x"}
+    path = save(outside | binary_layout(), tmp_path / f"copy{packing}")
+    with suppress(NhtError), unpacked(path, scratch) as folder:
+        np.testing.assert_equal(read_cifar10(folder), DATA)
+    assert [each for each in tmp_path.rglob("*") if each.is_file()] == [path]

@@ -2,14 +2,15 @@
 
 import math
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-
-from nhtlib.analysis import (
-    Finding,
-    held_out_delays,
+from helpers import ROOT
+from rules import (
+    CLAIMS,
+    OF,
     judge_architectures,
     judge_celeba,
     judge_controls,
@@ -22,12 +23,22 @@ from nhtlib.analysis import (
     judge_separation,
     judge_waterbirds,
     judge_weight_decay,
-    paper_values,
-    six_predictions,
 )
-from nhtlib.analysis.claims.claim import CLAIMS, amendment, verdict
+
+from nhtlib.analysis import Ruling, paper_values
+
+held_out_delays = OF["modular_arithmetic"].held_out_delays
+six_predictions = OF["separation"].six_predictions
 
 NAN = math.nan
+
+
+def verdict(ruling, paper_scale, stand_in):
+    return replace(ruling.by, kind="trend").verdict(ruling, paper_scale, stand_in)
+
+
+def amendment(ruling, paper_scale):
+    return ruling.by.amendment(ruling, paper_scale)
 
 
 def runs(seeds, **columns):
@@ -207,7 +218,7 @@ def judge(sweep, where=None, **values):
 
 def test_runs_that_behave_as_the_paper_says_pass_every_claim():
     found = {f.claim: f.holds for frame, rules in JUDGES.values() for f in rules(frame)}
-    elsewhere = ("theory.", "practice.")  # in test_theory.py and test_practice.py
+    elsewhere = ("theory.", "practice.", "cue.", "pretrained.")  # each has a file of its own
     assert found == {name: True for name in CLAIMS if not name.startswith(elsewhere)}
 
 
@@ -261,7 +272,7 @@ def test_a_difference_inside_the_seeds_spread_is_inconclusive(middle, first):
     def best_decay(frame, repeats=None):
         found = judge_weight_decay(frame, RHO, 287_850, repeats)[3]
         assert amendment(found, False).endswith(f"standard error. First rule: {first}")
-        return verdict(found, "trend", False, False), found.ours
+        return verdict(found, False, False), found.ours
 
     assert best_decay(steady)[0] == first
     assert best_decay(noisy)[0] == "inconclusive"
@@ -278,14 +289,14 @@ def test_a_sharpness_that_falls_with_separation_is_not_reproduced():
 
 def test_a_trend_that_a_reduced_run_cannot_test_needs_the_papers_scale():
     found = {f.claim: f for frame, rules in JUDGES.values() for f in rules(frame)}
-    unfair = {n for n, f in found.items() if verdict(f, "trend", False, False) != "reproduced"}
+    unfair = {n for n, f in found.items() if verdict(f, False, False) != "reproduced"}
     assert unfair == {
         *("arch.peak_then_decay", "arch.batchnorm_helps", "arch.groupnorm_anomaly"),
         *("arch.inverted_u", "celeba.three_regimes", "celeba.group_order", "celeba.layer_ratio"),
         *("waterbirds.decay_onset", "separation.order"),
         *("layer.head_first", "layer.head_more", "layer.ratio_falls"),
     }
-    assert {verdict(found[name], "trend", True, False) for name in unfair} == {"reproduced"}
+    assert {verdict(found[name], True, False) for name in unfair} == {"reproduced"}
     assert amendment(found["layer.head_more"], False).endswith("First rule: reproduced")
     assert amendment(found["layer.head_more"], True) == ""
 
@@ -473,4 +484,9 @@ def test_runs_that_all_diverged_settle_nothing(sweep):
     ],
 )
 def test_a_verdict_respects_the_scale(holds, kind, paper_scale, stand_in, word):
-    assert verdict(Finding("claim", holds, ""), kind, paper_scale, stand_in) == word
+    about = replace(CLAIMS["modular.grokking"], kind=kind)
+    assert about.verdict(Ruling(holds, ""), paper_scale, stand_in) == word
+
+
+def test_every_claim_in_the_ledger_is_a_tagged_cell_of_a_notebook():
+    assert set(pd.read_csv(ROOT / "reports/claims.csv")["id"]) == set(CLAIMS)

@@ -9,8 +9,8 @@ from nhtlib import diagnose
 from nhtlib.analysis import summarise
 from nhtlib.core.project import Project
 from nhtlib.training.results import collect
-from nhtlib.training.sections import grid, scales
 from nhtlib.training.store import locate
+from nhtlib.training.sweep import grid, read_profile
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def test_we_read_their_logs_as_they_do(authors):
 
 def test_our_baseline_runs_lie_among_theirs(authors):
     project = Project(ROOT)
-    specs = grid({"task": "modular", "p": 97, "weight_decay": 1}, scales(project, "cpu"))
+    specs = grid({"task": "modular", "p": 97, "weight_decay": 1}, read_profile(project, "cpu"))
     found = collect(locate(project, specs), "cpu")
     ours = summarise(found.runs, found.curves[found.curves["step"] % 200 == 0])
     theirs = authors[authors["sweep"] == "lyapunov"]

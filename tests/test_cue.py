@@ -13,8 +13,7 @@ from torch import nn
 from nhtlib.core.measures import squared_norms
 
 TASK = runpy.run_path(str(ROOT / "notebooks/tasks/cue.py"))
-RULES = tagged("14_faint_cue", "claims")
-RULES["NAMES"] = {"sgd": "SGD"}
+RULES = vars(tagged("14_faint_cue"))
 NEVER = math.nan
 
 

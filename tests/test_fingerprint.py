@@ -8,7 +8,7 @@ from helpers import MODULAR, nht, replace
 
 from nhtlib.tasks.spec import TASKS
 from nhtlib.training import fingerprint, train
-from nhtlib.training.certify import first_difference, reference_curves
+from nhtlib.verification.certify import first_difference, reference_curves
 
 EVERY, IMAGES = [*TASKS, fingerprint.OWN], set(TASKS) - {"modular", "head"}
 
@@ -39,7 +39,12 @@ def test_the_canonical_tree_is_the_same_on_every_python():
         ("core/measures.py", ".square()", ".abs()", set(EVERY)),
         ("models/transformer.py", "F.gelu", "F.relu", {"modular"}),
         ("tasks/problem.py", "1024", "512", {"own", "head"}),
-        ("tasks/spec.py", 'return "y", "place"', 'return "place", "y"', {"waterbirds"}),
+        (
+            "tasks/spec.py",
+            "self.target, self.spurious\n",
+            "self.spurious, self.target\n",
+            {"celeba"},
+        ),
         ("tasks/spec.py", "return 2", "return 3", IMAGES),
         (
             "models/__init__.py",
@@ -47,7 +52,7 @@ def test_the_canonical_tree_is_the_same_on_every_python():
             '."""\nimport torch\ntorch.relu = torch.tanh',
             {"modular", *IMAGES},
         ),
-        ("datasets/__init__.py", "    stream,", "    stand_in as stream,", set(EVERY)),
+        ("datasets/__init__.py", '."""', '."""\nimport zlib\nzlib.crc32 = len', set(EVERY)),
         ("datasets/cifar10.py", "Get a fresh copy", "Get another", set()),
         ("__init__.py", '__version__ = "', '__version__ = "9', set()),
         ("diagnosis/findings.py", "No forecast", "None", set()),
@@ -81,6 +86,7 @@ def test_a_newly_imported_module_is_covered(project, monkeypatch):
     assert len(fingerprints) == 2
 
 
+@pytest.mark.release
 def test_certify_accepts_a_rewrite_and_refuses_a_change(project):
     def keys():
         text = nht(project.root, "plan", "{task: modular}", "--json")
@@ -100,6 +106,7 @@ def test_certify_accepts_a_rewrite_and_refuses_a_change(project):
     assert not keys() & original
 
 
+@pytest.mark.release
 def test_a_new_field_keeps_the_stored_runs_and_its_default_may_not_then_move(project):
     train(MODULAR, "smoke")
     sweep, spec = json.dumps(MODULAR), project.root / "nhtlib/tasks/spec.py"

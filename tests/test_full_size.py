@@ -9,7 +9,7 @@ import shutil
 
 import pandas as pd
 import pytest
-from helpers import MODULAR, ROOT, nht
+from helpers import MODULAR, ROOT, stage, write_record
 
 from nhtlib import NhtError
 from nhtlib.core.project import Project
@@ -33,12 +33,12 @@ def study(folder, count):
         rows = pd.DataFrame(record.pop("curves")).to_dict("records")
         for row in rows:
             row["step"] = round(row["step"] * run.spec.steps / twin.spec.steps)
-        run.write_record(
-            {name: record[name] for name in record.keys() - {"key", *run.identity}}, rows
+        write_record(
+            run, {name: record[name] for name in record.keys() - {"key", *run.identity}}, rows
         )
-    nht(folder, "stage", "notebook", "full_size")
+    stage(folder, "notebook", "full_size")
     assert not project.cache.exists()  # which any training would have made
-    ledger = pd.DataFrame(gather(project, "summary")[0]).T
+    ledger = pd.DataFrame(gather(project)[0]).T
     return ledger, ledger[ledger["notebook"] == "16_full_size"]
 
 
@@ -73,9 +73,9 @@ def test_only_one_section_may_judge_a_claim_and_only_one_overrule_it(tmp_path):
     with pytest.raises(
         NhtError, match=r"phase\.regions is judged by both theory and phase_diagram"
     ):
-        gather(Project(tmp_path), "summary")
+        gather(Project(tmp_path))
     path.write_text(json.dumps(found | {"overrules": ["phase.regions"]}))
-    assert gather(Project(tmp_path), "summary")[0]["phase.regions"]["notebook"] == "01_theory"
+    assert gather(Project(tmp_path))[0]["phase.regions"]["notebook"] == "01_theory"
 
 
 def test_read_stored_gives_what_there_is_and_trains_nothing(project):

@@ -5,23 +5,24 @@ import json
 import math
 import re
 import zipfile
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from helpers import GROUPS, nht, png, save, trainer
+from helpers import GROUPS, nht, png, read_packed, save, trainer
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 from nhtlib import NhtError
-from nhtlib.datasets import cache, check
-from nhtlib.datasets.archive import files
+from nhtlib.datasets import cache
+from nhtlib.datasets.archive import files_in, unpacked
 from nhtlib.datasets.arrays import ATTRIBUTES, Grouped, stand_in
-from nhtlib.datasets.check import group_counts
+from nhtlib.datasets.copies import check, group_counts
 from nhtlib.datasets.editions import Source, identify_grouped
-from nhtlib.datasets.grouped import label_fingerprint, read_labels
-from nhtlib.datasets.pixels import decode
+from nhtlib.datasets.grouped import read_labels
+from nhtlib.datasets.pixels import decode, image_files
 from nhtlib.tasks.loop import Trainer
 from nhtlib.tasks.spec import make_spec
 
@@ -95,7 +96,10 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_is_found_and_gives_the_same_arrays(project, layout, packing):
     task = layout.split()[0]
-    path = save(LAYOUTS[layout], project.raw / f"{task}{packing}" if packing else project.raw)
+    path = save(
+        LAYOUTS[layout],
+        (project.store / "raw") / f"{task}{packing}" if packing else (project.store / "raw"),
+    )
     source = Source(task, check(task, path)["edition"], 24)
     cache.prepare(project, source)
     resized = [Image.fromarray(x).resize((24, 24), Image.Resampling.BICUBIC) for x in PIXELS]
@@ -116,6 +120,7 @@ def test_every_layout_is_found_and_gives_the_same_arrays(project, layout, packin
         ),
     ],
 )
+@pytest.mark.release
 def test_real_copies_have_the_published_counts(real_data, tmp_path, task, copy, edition, counts):
     found = json.loads(
         nht(tmp_path, "data", "check", task, real_data(copy), "--json").split("\n")[-2]
@@ -124,25 +129,26 @@ def test_real_copies_have_the_published_counts(real_data, tmp_path, task, copy, 
 
 
 def test_the_official_celeba_labels_have_the_published_counts(real_data):
-    labels = read_labels("celeba", real_data("celeba-labels.tar.xz"))
+    labels = read_packed(partial(read_labels, "celeba"), real_data("celeba-labels.tar.xz"))
     assert list(group_counts("celeba", labels).values()) == [
         [74666, 63837, 10024, 14243],
         [9070, 7741, 1195, 1861],
         [8908, 8394, 1067, 1593],
     ]
-    sample = real_data("celeba-sample.tar.xz")
-    frames = decode(sample, read_labels("celeba", sample)).frames
-    assert identify_grouped("celeba", label_fingerprint(labels), "other", frames) == "official"
-    assert identify_grouped("celeba", label_fingerprint(labels), "other", {(64, 64)}) == "other"
+    with unpacked(real_data("celeba-sample.tar.xz")) as sample:
+        _, frames = decode(image_files(sample, read_labels("celeba", sample)))
+    assert identify_grouped("celeba", labels, "other", frames) == "official"
+    assert identify_grouped("celeba", labels, "other", {(64, 64)}) == "other"
 
 
 def test_original_waterbirds_reduce_to_the_pinned_thumbnails(real_data, tmp_path):
-    sample = real_data("waterbirds-sample.tar.xz")
-    labels = read_labels("waterbirds", sample)
-    decode(sample, labels, 32, tmp_path / "images.npy")
+    with unpacked(real_data("waterbirds-sample.tar.xz")) as sample:
+        labels = read_labels("waterbirds", sample)
+        decode(image_files(sample, labels), 32, tmp_path / "images.npy")
     stems = [name.split("/")[1].removesuffix(".jpg") for name in labels.names]
-    reduced = files(real_data("waterbirds-32.tar.xz"), lambda name: name.stem in stems)
-    by_stem = {name.stem: Image.open(io.BytesIO(content)) for name, content in reduced}
+    with unpacked(real_data("waterbirds-32.tar.xz")) as reduced:
+        files = (file for file in files_in(reduced) if file.stem in stems)
+        by_stem = {file.stem: Image.open(io.BytesIO(file.read_bytes())) for file in files}
     np.testing.assert_equal(np.load(tmp_path / "images.npy"), np.array([by_stem[s] for s in stems]))
 
 
@@ -160,7 +166,7 @@ PAGE = b"<!DOCTYPE html><title>Google Drive - Quota exceeded</title>"
         ("waterbirds", BIRD, lambda x: x[:900], "000004.jpg is not a readable image"),
         ("waterbirds", "../outside", lambda _: b"x", "a path outside its own folder"),
         ("waterbirds", TABLE, lambda _: None, "holds no Waterbirds"),
-        ("waterbirds", TABLE, lambda x: x[:-15], "line 13 has 3 values, not 6"),
+        ("waterbirds", TABLE, lambda x: x[:-15], "line 13: place is '', not 1 or 0 or -1"),
         ("waterbirds", TABLE, lambda x: x.replace(b",place,", b",p,"), "no column named place"),
         ("waterbirds", TABLE, lambda x: x + b"9,a/b.jpg,2,0,0,", "y is '2', not 1 or 0 or -1"),
         ("waterbirds", TABLE, lambda x: x + x.splitlines()[1], "000012.jpg a second time"),
@@ -180,8 +186,10 @@ PAGE = b"<!DOCTYPE html><title>Google Drive - Quota exceeded</title>"
 def test_a_faulty_copy_is_explained_and_never_cached(project, task, name, change, message):
     whole = birds() if task == "waterbirds" else torchvision_layout()
     source = Source(task, check(task, save(whole, project.root / "whole"))["edition"])
+    if name.endswith(".zip"):  # which is opened only if it has not been unpacked already
+        whole = text_labels("celeba", "celeba")
     faulty = {n: x for n, x in (whole | {name: change(whole.get(name))}).items() if x}
-    save(faulty, project.raw / f"{task}.tar.gz")
+    save(faulty, (project.store / "raw") / f"{task}.tar.gz")
     with pytest.raises(NhtError, match=re.escape(message)):
         cache.prepare(project, source)
     assert not list(project.cache.rglob("*.npy"))
@@ -189,7 +197,7 @@ def test_a_faulty_copy_is_explained_and_never_cached(project, task, name, change
 
 def test_another_edition_and_thumbnails_at_the_wrong_size_are_refused(project):
     small = {n: png(PIXELS[0, :32, :32]) if n.endswith("jpg") else x for n, x in birds().items()}
-    edition = check("waterbirds", save(small, project.raw))["edition"]
+    edition = check("waterbirds", save(small, (project.store / "raw")))["edition"]
     with pytest.raises(NhtError, match="has other labels, for 12 images"):
         cache.prepare(project, Source("waterbirds", "official"))
     with pytest.raises(NhtError, match="is reduced to 32 px, and image_size is 224"):

@@ -19,12 +19,12 @@ from nhtlib.datasets.arrays import stand_in
 from nhtlib.tasks.loop import Trainer
 from nhtlib.tasks.spec import make_spec
 from nhtlib.training import train
-from nhtlib.training.compare import compare, contradictions
 from nhtlib.training.store import packed, predictions_in, write_sealed
+from nhtlib.verification.compare import compare, contradictions
 
 DATA = stand_in("head", 48)
 GROUP = 2 * DATA.attributes[:, 0] + DATA.attributes[:, 1]
-RULES = tagged("15_pretrained", "claims")
+RULES = vars(tagged("15_pretrained"))
 
 
 def test_a_head_trains_as_plain_pytorch_does_on_standardised_features():

@@ -2,14 +2,12 @@
 
 import numpy as np
 import pytest
-from helpers import CIFAR, GROUPS, IMAGES, MODULAR
+from helpers import CIFAR, GROUPS, IMAGES, MODULAR, trainer
 
 from nhtlib import NhtError
 from nhtlib.datasets.arrays import groups, stand_in
-from nhtlib.datasets.cache import on_disk
 from nhtlib.datasets.editions import Source
-from nhtlib.report.inputs import draw_inputs
-from nhtlib.tasks.examples import examples
+from nhtlib.report.inputs import _on_disk, draw_inputs
 from nhtlib.tasks.spec import make_spec
 from nhtlib.training import train
 
@@ -18,7 +16,7 @@ STILL = {"crop_padding": 0, "flip": False}
 
 def test_each_class_is_shown_with_its_border_round_one_of_its_images():
     spec = make_spec(CIFAR | STILL | {"rho": 1})
-    images, classes = examples(spec, IMAGES, 10)
+    images, classes = trainer(spec.fields).task.examples(IMAGES.train.labels, 10)
     assert classes.tolist() == list(range(10))
     assert [bytes(image[0, 3]).hex() for image in images] == spec.palette.split()
     small = IMAGES.train.images[:, ::4, ::4]  # its blocks are 8 pixels wide, so this is their mean
@@ -29,10 +27,11 @@ def test_each_class_is_shown_with_its_border_round_one_of_its_images():
 
 def test_each_group_is_shown_by_its_own_training_images():
     data = stand_in("waterbirds", 8)
-    images, kinds = examples(make_spec(GROUPS | STILL), data, 10)
+    task = trainer(GROUPS | STILL).task
+    images, kinds = task.examples(task.group, 10)
     assert kinds.tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
     rows = [np.flatnonzero((data.images == image).all(axis=(1, 2, 3)))[0] for image in images]
-    assert groups(data.attributes, "waterbirds", "y", "place")[rows].tolist() == kinds.tolist()
+    assert groups(data.attributes, "waterbirds", ["y", "place"])[rows].tolist() == kinds.tolist()
     assert not data.split[rows].any()
 
 
@@ -52,5 +51,5 @@ def test_a_report_gets_the_generated_picture_even_with_the_data_on_disk(project)
 
 
 def test_looking_for_examples_downloads_nothing(project, monkeypatch):
-    monkeypatch.setattr("nhtlib.datasets.cache._downloads", lambda *_: pytest.fail("downloaded"))
-    assert on_disk(project, Source("cifar", "official")) is None
+    monkeypatch.setattr("nhtlib.datasets.cache.downloads", lambda *_: pytest.fail("downloaded"))
+    assert not _on_disk(project, Source("cifar", "official"))

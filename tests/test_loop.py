@@ -7,15 +7,15 @@ from unittest import mock
 
 import pytest
 import torch
-from baseline import PlainTransformer, plain_cnn
 from helpers import CIFAR, GROUPS, MODULAR, ROOT, advance, every_kind, exactly, finish, trainer
 from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from baseline import PlainTransformer, plain_cnn
 from nhtlib.core.project import Project
 from nhtlib.tasks.device import WARM_UP_STEPS, Replayed, _side_stream, precision_on
 from nhtlib.tasks.spec import TASKS
-from nhtlib.training.sections import grid, scales
+from nhtlib.training.sweep import grid, read_profile
 
 both_tasks = pytest.mark.parametrize("fields", [MODULAR, CIFAR], ids=["modular", "cifar"])
 
@@ -137,7 +137,7 @@ CIFAR_AS_PRINTED = {"image_size": 32, "batch_size": 256, "steps": 200 * 196, "bo
     ],
 )
 def test_the_paper_profile_has_the_papers_settings_and_takes_a_step(sweep, printed):
-    spec = grid(sweep, scales(Project(ROOT), "paper"))[0]
+    spec = grid(sweep, read_profile(Project(ROOT), "paper"))[0]
     assert spec.model_dump().items() >= (printed | {"lr": 1e-3}).items()
     fields = type(spec).model_fields.items()
     differing = {n for n, field in fields if getattr(spec, n) != field.default} - set(sweep)

@@ -5,11 +5,11 @@ from functools import partial
 
 import pytest
 import torch
-from baseline import PlainTransformer, plain_cnn
 from torch import nn
 from torch.nn import functional as F
 from torchvision.models import resnet18
 
+from baseline import PlainTransformer, plain_cnn
 from nhtlib.models.cnn import SimpleCNN
 from nhtlib.models.resnet import ResNet18
 from nhtlib.models.transformer import AVAILABLE, OneDnnLinear, Transformer
@@ -40,7 +40,9 @@ def assert_same_function(fast, plain, inputs, classes):
 
 def test_transformer_has_the_plain_outputs_and_gradients():
     torch.manual_seed(0)
-    assert_same_function(Transformer(), PlainTransformer(), torch.randint(97, (512, 2)), 97)
+    assert_same_function(
+        Transformer(97, 128, 4, 4), PlainTransformer(), torch.randint(97, (512, 2)), 97
+    )
 
 
 @pytest.mark.skipif(not AVAILABLE, reason="this PyTorch has no oneDNN")
@@ -57,7 +59,7 @@ def test_the_onednn_layer_has_the_plain_outputs_and_gradients(inputs, outputs, b
 
 def test_cnn_has_the_plain_outputs_and_gradients():
     torch.manual_seed(0)
-    fast = SimpleCNN().to(memory_format=torch.channels_last)
+    fast = SimpleCNN(10, 32, "fan_out", 1).to(memory_format=torch.channels_last)
     assert_same_function(fast, plain_cnn(), torch.randn(4, 3, 32, 32).double(), 10)
 
 
@@ -89,7 +91,7 @@ def test_resnet_has_torchvisions_outputs_and_gradients(norm, layer):
 )
 def test_initial_norm_is_kaimings(mode, variance, expected):
     torch.manual_seed(0)
-    model = SimpleCNN(init_mode=mode, init_variance=variance)
+    model = SimpleCNN(10, 32, mode, variance)
     weights = [p.detach() for n, p in model.named_parameters() if n.startswith("conv")]
     assert float(sum(w.square().sum() for w in weights)) == pytest.approx(expected, rel=0.02)
 

@@ -3,7 +3,6 @@
 import html
 import io
 import re
-from pathlib import Path
 from unicodedata import normalize
 
 import nbformat
@@ -18,7 +17,8 @@ from PIL import Image
 
 from nhtlib import NhtError
 from nhtlib.analysis import choose_decay
-from nhtlib.datasets.own_labels import read_table
+from nhtlib.datasets.own_labels import labelled
+from nhtlib.datasets.own_table import table_of_files
 from nhtlib.datasets.pixels import open_image
 from nhtlib.training import read_images
 
@@ -30,6 +30,10 @@ TABLE = pd.DataFrame(
 )
 CSV = TABLE.to_csv(index=False)
 DOT = png(np.zeros((2, 2), np.uint8))
+
+
+def read_table(path, images, columns):
+    return labelled(path, *table_of_files(path, images, columns))
 
 
 def read(folder, content, **columns):
@@ -173,7 +177,7 @@ def test_folders_that_give_no_labels_name_the_cause(project, names, message):
 
 def saved(image, form, **options):
     image.save(content := io.BytesIO(), form, **options)
-    return np.asarray(open_image(Path("x"), content.getvalue()))
+    return np.asarray(open_image(io.BytesIO(content.getvalue())))
 
 
 @pytest.mark.parametrize("form", ["PNG", "TIFF", "BMP", "PPM", "TGA", "PCX", "JPEG2000", "SGI"])
@@ -204,7 +208,7 @@ def test_the_choice_follows_the_worst_validation_group_and_says_what_is_close():
     assert choose_decay(runs) == (0.3, 0.6, [0.1])
 
 
-ANSWER = tagged("your_data", "answer")
+ANSWER = vars(tagged("your_data", "answer"))
 
 
 def fit(*right, count=100):

@@ -1,11 +1,13 @@
 """The package lists agree, the layers import only downwards, and a wheel holds the project."""
 
+import re
 import shutil
 import subprocess
 import sys
 import tarfile
 import tomllib
 
+import jedi
 import pytest
 from helpers import ROOT, nht
 from packaging.requirements import Requirement
@@ -42,12 +44,9 @@ def test_every_package_is_pinned_within_its_range():
         ("nhtlib.analysis", {"torch", "nhtlib.training", "matplotlib", "IPython"}),
         ("nhtlib.training", {"torch", "nhtlib.analysis", "matplotlib", "IPython", "dvc"}),
         ("nhtlib.training.worker", {"nhtlib.analysis", "matplotlib", "IPython", "dvc"}),
-        (
-            "nhtlib.report.runner",
-            {"torch", "matplotlib", "scipy", "nhtlib.diagnosis", "nhtlib.cli"},
-        ),
-        ("nhtlib.report.section", {"torch", "nhtlib.diagnosis", "nhtlib.cli"}),
-        ("nhtlib.report.paper", {"torch", "nhtlib.diagnosis", "nhtlib.training", "nhtlib.tasks"}),
+        ("nhtlib.pipeline.runner", {"torch", "matplotlib", "scipy", "pandas", "nhtlib.cli"}),
+        ("nhtlib.report", {"torch", "nhtlib.diagnosis", "nhtlib.verification", "nhtlib.cli"}),
+        ("nhtlib.pipeline.paper", {"torch", "nhtlib.diagnosis", "nhtlib.training", "nhtlib.tasks"}),
         ("nhtlib.diagnosis.findings", {"torch", "nhtlib.training", "matplotlib", "IPython"}),
     ],
 )
@@ -58,6 +57,56 @@ def test_a_layer_imports_only_what_it_may(module, forbidden):
     assert not loaded & forbidden
 
 
+def test_only_the_command_and_the_packages_own_face_import_the_diagnosis():
+    importers = {
+        path.relative_to(ROOT / "nhtlib").as_posix()
+        for path in (ROOT / "nhtlib").rglob("*.py")
+        if "diagnosis" not in path.parts and "from nhtlib.diagnosis" in path.read_text("utf-8")
+    }
+    assert importers == {"__init__.py", "cli.py"}
+
+
+def test_go_to_definition_follows_weight_decay_through_the_files_that_the_manual_names():
+    """Each hop is a call in the function that the hop before it led to."""
+    hops = {
+        "train_all": ["grid", "_spec", "make_spec"],
+        "locate": [],
+        "train_missing": ["Pool"],
+        "serve": ["attempt", "_train", "Trainer", "Optimiser", "_make", "FusedAdamW"],
+    }
+    sweep, files = ROOT / "nhtlib/training/sweep.py", []
+    for first, calls in hops.items():
+        path, line = (files[-1] if first == "serve" else sweep), 0
+        for name in (first, *calls):
+            lines = list(enumerate(path.read_text("utf-8").splitlines(), start=1))
+            uses = ((n, re.search(rf"\b{name}\(", text)) for n, text in lines[line:] + lines)
+            number, found = next(use for use in uses if use[1])
+            script = jedi.Script(path=path, project=jedi.Project(ROOT))
+            (target,) = script.goto(number, found.start(), follow_imports=True)
+            assert target.name == name
+            files.append(path := target.module_path)
+            line = target.line
+    crossed = list(dict.fromkeys(path.relative_to(ROOT / "nhtlib").as_posix() for path in files))
+    assert len(crossed) <= 8
+    manual = (ROOT / "docs/architecture.md").read_text("utf-8")
+    assert re.findall(r"`(\w+/\w+\.py)`", manual.partition("## From a")[2])[:8] == crossed
+
+
+@pytest.mark.release
+def test_pip_installs_it_from_a_git_url(tmp_path):
+    init(source := tmp_path / "source")
+    identity = "-c user.name=test -c user.email=test@example.org"
+    commit = f"git init -q && git add -A && git {identity} commit -qm start"
+    subprocess.run(commit, shell=True, cwd=source, check=True)
+    offline = ["--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir"]
+    nht(tmp_path, "install", *offline, "--target=site", f"git+{source.as_uri()}", module="pip")
+    assert (tmp_path / "site/bin/nht").is_file()
+    nht(tmp_path / "site", "init", tmp_path / "new project")
+    assert (tmp_path / "new project/nhtlib/report/boat.png").is_file()
+    assert "Nothing to train" in nht(tmp_path / "new project", "plan")
+
+
+@pytest.mark.release
 def test_a_wheel_built_from_the_source_archive_lays_out_the_project(tmp_path):
     """The wheel is unpacked rather than installed, which needs no network."""
 

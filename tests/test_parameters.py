@@ -15,11 +15,11 @@ from nhtlib import NhtError
 from nhtlib.cli import seconds
 from nhtlib.core.project import Project, parse_yaml
 from nhtlib.tasks.spec import TASKS, make_spec
-from nhtlib.training import compute
-from nhtlib.training.compute import Compute
-from nhtlib.training.sections import grid, section_runs
+from nhtlib.training.compute import Compute, compute_settings
+from nhtlib.training.sections import section_runs
 from nhtlib.training.store import Run, locate
-from nhtlib.training.timing import core_seconds
+from nhtlib.training.sweep import grid
+from nhtlib.training.timing import step_seconds
 
 
 def key(fields, maths="m"):
@@ -142,7 +142,7 @@ def test_any_value_gives_runs_or_a_clear_error(name, value):
 def test_a_mistake_in_a_file_is_named(project, file, old, new, message):
     replace(project.root / file, old, new)
     with pytest.raises(NhtError, match=re.escape(message)):
-        _ = compute(project), section_runs(project)
+        _ = compute_settings(project), section_runs(project)
 
 
 def test_a_mistake_in_the_last_section_stops_the_first_from_training(project):
@@ -166,7 +166,7 @@ def test_plan_counts_shared_runs_once_and_needs_no_data(project):
 def test_a_plan_scales_one_measured_speed_by_each_runs_arithmetic():
     runs = locate(Project(ROOT), grid({"task": "cifar", "model": ["simple_cnn", "resnet18"]}, {}))
     with mock.patch("subprocess.run", return_value=mock.Mock(returncode=0, stdout="[5e10, 1e11]")):
-        cnn, resnet = core_seconds(dict.fromkeys(runs, 39200)).values()
+        cnn, resnet = (39200 * seconds for seconds in step_seconds(runs).values())
     # The models have 38.6 and 555 million multiply-adds an image. Training takes three passes
     # over 200 epochs, and each of 42 evaluations one pass over 52,500 images.
     passes = 3 * 39200 * 256 + 42 * 52500
@@ -232,7 +232,7 @@ def test_bad_durations(text):
 def cards(monkeypatch):
     """The compute capability of each GPU, under a mock of PyTorch's build for CUDA 13."""
     found = []
-    monkeypatch.setattr("nhtlib.training.compute.cores", lambda: 16)
+    monkeypatch.setattr("nhtlib.training.compute.cpu_count", lambda: 16)
     monkeypatch.setattr("torch.version.cuda", "13.0")
     monkeypatch.setattr("torch.cuda.get_arch_list", lambda: ["sm_100", "sm_75", "compute_120"])
     monkeypatch.setattr("torch.cuda.is_available", lambda: bool(found))

@@ -19,16 +19,20 @@ from helpers import (
     output,
     replace,
     results,
+    run_commands,
     set_params,
+    stage,
     start,
     wait_for,
     working,
 )
+from rules import CLAIMS
 
-from nhtlib.analysis.claims.claim import CLAIMS
 from nhtlib.core.project import Project
-from nhtlib.layout import copy_pipeline
 from nhtlib.report.tables import escape
+from smoke import copy_pipeline
+
+pytestmark = pytest.mark.release
 
 STAGE = "section@weight_decay"
 NOTEBOOK = "notebooks/03_weight_decay.ipynb"
@@ -40,7 +44,7 @@ def smoked(tmp_path_factory):
     """What `make smoke` leaves: the whole pipeline, trained from nothing and offline."""
     folder = tmp_path_factory.mktemp("smoke")
     copy_pipeline(ROOT, folder, "cpu")
-    text = nht(folder, "stage", "smoke")
+    text = nht(folder, module="smoke", PYTHONPATH=str(ROOT / "scripts"))
     assert "The smoke paper is scratch/smoke/reports/paper.html" in text
     assert "Warning: " not in text
     return folder / "scratch" / "smoke"
@@ -67,7 +71,8 @@ def new_decays(folder, smoked):
 
 def test_the_smoke_paper_is_whole_offline_and_claims_nothing_of_real_images(smoked):
     (page := Page(smoked)).check()
-    assert len(page.select('h1[id^="0"], h1[id^="1"]')) == len(Project(smoked).staged())
+    appendices = page.select('h1[id^="0"], h1[id^="1"]')
+    assert len(appendices) == len(Project(smoked).staged().keys() - {"article"})
     assert page.find("math")
     assert len(pd.read_csv(smoked / "reports/13_summary/table3.csv")) == 4
     assert (smoked / "reports/paper.pdf").read_bytes().startswith(b"%PDF")
@@ -75,20 +80,19 @@ def test_the_smoke_paper_is_whole_offline_and_claims_nothing_of_real_images(smok
         fold.decompose()
     article = page.main.text.partition("References")[0]
     assert "generated stand-in data" in article[:200]
-    for words in ("What we found", "What to do", "no run leaves", "a refit helps", "times the V"):
-        assert words not in article
+    banner = article.partition("In brief")[0]
+    for words in ("Do not trust", "use real data", "leaves the border", "cifar.norm_gap is"):
+        assert words in " ".join(banner.split())
 
     ledger = pd.read_csv(smoked / "reports/claims.csv", index_col="id")
-    own = ledger.index.str.startswith(("cue.", "pretrained."))  # defined in their notebooks
-    assert list(ledger.index[~own]) == list(CLAIMS)
+    assert sorted(ledger.index) == sorted(CLAIMS)
     images = ledger[
         ledger.index.str.startswith(("cifar.", "pretrained.")) & (ledger["kind"] != "exact")
     ]
     assert set(images["verdict"]) == {"not run"}
     assert images["scale"].str.contains("stand-in").all()
-    table = dvc(smoked, "metrics", "show")
-    assert re.search(r"weight_decay/cifar.three_regimes.json +not run", table)
-    assert max(map(len, table.splitlines())) <= 100
+    shown = json.loads(dvc(smoked, "metrics", "show", "--json"))[""]["data"]
+    assert shown["reports/metrics/weight_decay.json"]["data"]["cifar.three_regimes"] == "not run"
 
 
 def test_every_verdict_stands_with_its_rule_in_words_and_in_code(smoked):
@@ -101,9 +105,7 @@ def test_every_verdict_stands_with_its_rule_in_words_and_in_code(smoked):
         outputs = (out.get("data", {}) for cell in cells for out in cell.get("outputs", []))
         text = "".join(data.get("text/markdown", "") for data in outputs)
         for row in rows.itertuples():
-            own = f'@claim("{row.id}"'  # a notebook's own
-            code = inspect.getsource(CLAIMS[row.id].rule).strip() if row.id in CLAIMS else own
-            assert code in text, row.id
+            assert inspect.getsource(CLAIMS[row.id].rule).strip() in text, row.id
             assert escape(row.rule) in text, row.id
 
 
@@ -115,6 +117,39 @@ def test_a_second_repro_runs_nothing_and_a_forced_one_gives_the_same_bytes(built
     assert "Running stage 'paper'" in text
     assert digests(built) == digests(smoked)
     assert not (built / "data/cache").exists()  # no data set was needed
+
+
+def put_in_git(folder):
+    (folder / ".dvc/config.local").unlink()
+    for name in (".gitignore", ".dvc/.gitignore"):
+        shutil.copy(ROOT / name, folder / name)
+    identity = "git config user.name test && git config user.email test@example.org"
+    commit = f"git init -q && {identity} && git add -A && git commit -qm start"
+    subprocess.run(commit, shell=True, cwd=folder, check=True)
+
+
+def test_the_manuals_commands_for_make_and_dvc(built):
+    shutil.copy(ROOT / "Makefile", built)
+    put_in_git(built)
+    # The tests cannot run themselves, so make only shows their commands.
+    text = run_commands(built, "README.md", {"make test": "make --dry-run test"})
+    assert "The paper is reports/paper.html" in text
+    assert "pytest" in text
+    assert "cifar.three_regimes" in run_commands(built, "docs/install.md")
+    assert "narrow" in run_commands(built, "docs/parameters.md")
+    assert (built / "dvc_plots/index.html").is_file()
+
+
+def test_the_manuals_commands_that_verify_and_retrain(built, smoked):
+    shutil.copy(ROOT / "Makefile", built)
+    (built / "full-size.yaml").write_text("sweeps: [{task: cifar, seed: 0}]")
+    key = next(built.glob("data/runs/modular-*")).stem
+    smaller = dict.fromkeys(["modular-2ef16f8bb7504a9b", "modular-d07d87370c366253"], key)
+    smaller |= {"nht train": "nht train 06", "repro -f": "repro -f -s section@layerwise"}
+    assert run_commands(built, "docs/verify.md", smaller).count("pass  ") == 7
+    assert results(built)
+    assert all(record == results(smoked)[key] for key, record in results(built).items())
+    assert digests(built) == digests(smoked)
 
 
 def test_push_and_pull_bring_the_reports_with_no_stage_run(built, smoked, tmp_path):
@@ -132,26 +167,20 @@ def test_a_lambda_added_in_params_trains_one_run(built, smoked):
     assert trained(dvc(built, "repro", STAGE)) == 1
     assert new_decays(built, smoked) == [0.2]
     cells = nbformat.read(built / "reports/03_weight_decay.ipynb", as_version=4).cells
-    (values,) = (cell.source for cell in cells if cell.metadata.get("tags"))
+    (values,) = (cell.source for cell in cells if cell.metadata.get("tags") == ["parameters"])
     assert "0.1, 0.2, 0.3" in values
     assert "\n0.2,1," in (built / "reports/03_weight_decay/sweep.csv").read_text(encoding="utf-8")
 
 
 def test_a_lambda_added_by_an_experiment_is_kept_and_shows_in_its_metrics_and_plots(built, smoked):
-    (built / ".dvc/config.local").unlink()
-    for name in (".gitignore", ".dvc/.gitignore"):
-        shutil.copy(ROOT / name, built / name)
-    identity = "git config user.name test && git config user.email test@example.org"
-    commit = f"git init -q && {identity} && git add -A && git commit -qm start"
-    subprocess.run(commit, shell=True, cwd=built, check=True)
+    put_in_git(built)
     decays = "weight_decay.sweep.weight_decay=[0.001,0.01,0.05,0.1,0.3,0.5,100]"
     changes = ["-S", decays, "-S", "+weight_decay.sweep.seed=0"]
     assert trained(dvc(built, "exp", "run", "--temp", "--name=mine", STAGE, *changes)) == 1
     assert new_decays(built, smoked) == [100]
 
-    (changed,) = json.loads(dvc(built, "metrics", "diff", "HEAD", "mine", "--json"))[
-        "reports/metrics/weight_decay/largest_decay_percent.json"
-    ].values()
+    changes = json.loads(dvc(built, "metrics", "diff", "HEAD", "mine", "--json"))
+    changed = changes["reports/metrics/weight_decay.json"]["largest_decay_percent"]
     assert changed["old"] < 50 < changed["new"]
     assert str(changed["new"]) in dvc(built, "exp", "show", "--only-changed", "--csv")
     curves = "--targets=reports/curves/weight_decay.csv"
@@ -194,10 +223,10 @@ def test_saved_outputs_rerun_nothing_and_edited_prose_plots_or_comments_train_no
 
 def test_ctrl_c_in_a_stage_saves_its_runs_and_ends_quietly(project):
     set_params(project.root, layerwise={"sweep": {"task": "cifar", "steps": 10**7}})
-    stage = start(project.root, "stage", "notebook", "layerwise")
-    wait_for(lambda: working(project, "step"))
-    stage.send_signal(signal.SIGINT)
-    output(stage, succeeds=False)
+    running = start(project.root, "notebook", "layerwise", module="nhtlib.pipeline")
+    wait_for(lambda: working(project, "live"))
+    running.send_signal(signal.SIGINT)
+    output(running, succeeds=False)
     assert len(working(project, "checkpoint")) == 1
 
 
@@ -206,7 +235,7 @@ def test_a_file_that_a_notebook_leaves_open_is_written(project):
     notebook = nbformat.read(path, as_version=4)
     notebook.cells[2:] = [nbformat.v4.new_code_cell("log = open('log', 'w'); log.write('all')")]
     nbformat.write(notebook, path)
-    nht(project.root, "stage", "notebook", "summary")
+    stage(project.root, "notebook", "summary")
     assert (project.root / "log").read_text() == "all"
 
 
@@ -229,5 +258,5 @@ def test_a_notebook_that_fails_or_exits_fails_its_stage(project, code, message):
     notebook = nbformat.read(path, as_version=4)
     notebook.cells[2:] = [nbformat.v4.new_code_cell(code)]
     nbformat.write(notebook, path)
-    assert message in nht(project.root, "stage", "notebook", "summary", succeeds=False)
+    assert message in stage(project.root, "notebook", "summary", succeeds=False)
     assert not (project.reports / path.name).exists()

@@ -7,11 +7,14 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from rules import OF
 
-from nhtlib.analysis import intervention_delays, judge_practice, scorecard, summarise
+from nhtlib.analysis import summarise
 from nhtlib.analysis.events import arrays_by_run
 from nhtlib.analysis.null import null_curve
-from nhtlib.analysis.scorecard import CLOCKS, NORMS, auroc, signals
+
+CONTROLS = OF["controls"]
+CLOCKS, NORMS = CONTROLS.CLOCKS, CONTROLS.NORMS
 
 NEVER = math.nan
 
@@ -35,11 +38,13 @@ def test_the_null_is_its_recursion_taken_step_by_step(decay):
 def test_auroc_is_the_weighted_share_of_pairs_in_order(rows):
     pairs = [(np.sign(a - b), v * w) for a, yes, v in rows if yes for b, no, w in rows if not no]
     expected = np.average([s for s, _ in pairs], weights=[w for _, w in pairs]) if pairs else NEVER
-    assert auroc(*zip(*rows, strict=True)) == pytest.approx((expected + 1) / 2, nan_ok=True)
+    assert CONTROLS.auroc(*zip(*rows, strict=True)) == pytest.approx(
+        (expected + 1) / 2, nan_ok=True
+    )
 
 
 def signals_of(run, curves):
-    return pd.DataFrame(signals(run, arrays_by_run(curves)[run["run"]]))
+    return pd.DataFrame(CONTROLS.signals(run, arrays_by_run(curves)[run["run"]]))
 
 
 def watched(transitions):
@@ -55,11 +60,13 @@ def watched(transitions):
 
 
 def test_a_perfect_warning_and_a_useless_one():
-    scores = scorecard(*watched([300, 500, 700, 900, NEVER, NEVER, NEVER])).set_index("signal")
+    scores = CONTROLS.scorecard(*watched([300, 500, 700, 900, NEVER, NEVER, NEVER])).set_index(
+        "signal"
+    )
     columns = ["auroc", "caught", "false_alarms", "lead"]
     assert scores.loc["head norm", columns].tolist() == pytest.approx([1, 1, 0, 100])
     assert scores.loc["total norm", columns[:3]].tolist() == pytest.approx([0.5, 0, 0])
-    assert scorecard(*watched([300, 500, 700, NEVER, NEVER])).empty
+    assert CONTROLS.scorecard(*watched([300, 500, 700, NEVER, NEVER])).empty
 
 
 def test_no_signal_looks_ahead():
@@ -73,7 +80,7 @@ def test_no_signal_looks_ahead():
 def test_a_threshold_never_sees_the_setting_that_it_scores():
     runs, curves = watched([300, 500, 700, 900, NEVER, NEVER, NEVER])
     curves.loc[(curves["run"] == 0) & (curves["sq_norm/head"] == 5), "sq_norm/head"] = 9.0
-    assert scorecard(runs, curves).set_index("signal").loc["head norm", "caught"] == 0.75
+    assert CONTROLS.scorecard(runs, curves).set_index("signal").loc["head norm", "caught"] == 0.75
 
 
 PLAIN = {"task": "cifar", "status": "finished", "intervention": "none", "schedule": "cosine"}
@@ -93,7 +100,7 @@ def answer(claim, runs, areas=()):
     scores = pd.DataFrame(
         zip((*NORMS[:2], CLOCKS[0]), areas, strict=False), columns=["signal", "auroc"]
     )
-    findings = judge_practice(runs, scores.assign(task="cifar", auroc_error=0.02))
+    findings = CONTROLS.apply_advice_rules(runs, scores.assign(task="cifar", auroc_error=0.02))
     return next(f.holds for f in findings if f.claim == f"practice.{claim}")
 
 
@@ -135,7 +142,7 @@ def test_the_head_must_beat_the_total_and_the_clock(areas, holds):
 def test_a_task_with_no_transition_is_named_and_decides_nothing():
     held, sums = {"intervention": "hold_norm"}, {"task": "modular", "family": "b"}
     runs = runs_of(STUCK, STUCK | held, sums, sums | STUCK | held)
-    found = judge_practice(runs, pd.DataFrame(columns=["task", "auroc"]))[-1]
+    found = CONTROLS.apply_advice_rules(runs, pd.DataFrame(columns=["task", "auroc"]))[-1]
     assert found.holds
     assert found.ours == (
         "On modular addition it holds: 0 of 1 held runs transition. "
@@ -154,7 +161,7 @@ def test_a_users_own_layers_give_the_same_signals():
 def test_the_law_predicts_each_intervention_from_its_own_twin():
     others = [{"seed": 1, "delay": 5}, {"schedule": "cosine_mean", "delay": 5}]
     runs = runs_of({}, *others, {"intervention": "shrink"}, {"intervention": "stop_decay"})
-    by_law = intervention_delays(runs)["delay_by_law"].tolist()
+    by_law = CONTROLS.intervention_delays(runs)["delay_by_law"].tolist()
     assert by_law == pytest.approx([1000 - math.log(2) / 0.001, math.inf])
 
 

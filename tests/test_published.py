@@ -7,14 +7,16 @@ import nbformat
 import pandas as pd
 import pytest
 from helpers import ROOT, dvc, nht, replace
+from rules import CLAIMS
 
-from nhtlib.analysis.claims.claim import CLAIMS, VERDICTS
+from nhtlib.analysis.claims import VERDICTS
 from nhtlib.core.cells import cell_parameters
 from nhtlib.core.project import Project
 from nhtlib.layout import PIPELINE, lay_out
 from nhtlib.tasks.spec import TASKS
 from nhtlib.training.compute import Compute
 from nhtlib.training.store import stored_run
+from nhtlib.training.weights import read_weights
 
 PROJECT = Project(ROOT)
 
@@ -37,7 +39,7 @@ def test_each_full_size_record_has_its_own_weights_and_no_others_are_published()
     assert large
     files = sorted((ROOT / "data/weights").glob("*.safetensors"))
     assert [path.stem for path in files] == [run.record.stem for run in large]
-    assert [run.read_weights()[1] for run in large] == [run.stored_checksum() for run in large]
+    assert [read_weights(run)[1] for run in large] == [run.stored_checksum() for run in large]
 
 
 @pytest.mark.parametrize("section", PROJECT.notebooks())
@@ -72,10 +74,10 @@ def stale(folder):
 def test_the_reports_were_built_from_this_source(tmp_path):
     """In a copy with the notebooks prepared, since the sections depend on those."""
     lay_out(ROOT, [*PIPELINE, "dvc.lock", "reports", "data/weights"], tmp_path)
-    nht(tmp_path, "prepare", module="nhtlib.report")
+    nht(tmp_path, "prepare", module="nhtlib.pipeline")
     assert stale(tmp_path) == [], "run `make paper`"
 
-    replace(tmp_path / "dvc.yaml", "report paper", "report  paper")
+    replace(tmp_path / "dvc.yaml", "pipeline paper", "pipeline  paper")
     replace(tmp_path / "build/notebooks/01_theory.ipynb", "theory", "Theory")
     replace(tmp_path / "nhtlib/diagnosis/findings.py", "diagnose", "Diagnose")  # no stage's concern
     (tmp_path / "reports/readme.png").unlink()

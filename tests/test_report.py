@@ -12,11 +12,14 @@ import pypandoc
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from rules import CLAIMS
 
 from nhtlib import NhtError
-from nhtlib.analysis import Finding, claim
-from nhtlib.report import Section, draw_means, label_lines, panels, paper, tables
-from nhtlib.report.runner import normalise
+from nhtlib.analysis import claim
+from nhtlib.analysis.claims import Ruling
+from nhtlib.pipeline import paper
+from nhtlib.pipeline.normalise import normalise
+from nhtlib.report import Section, draw_means, label_lines, panels, tables
 
 
 @given(st.text("ab1 <>&;#*_`~|$[]()!\\:", min_size=1, max_size=12))
@@ -48,14 +51,11 @@ def test_text_in_latex_stays_text(text):
 def test_an_unknown_section_or_claim_is_named():
     with pytest.raises(NhtError, match="Did you mean 'summary'"):
         Section("sumary")
+    (report := Section("summary")).claims_of("modular_arithmetic")
     with pytest.raises(NhtError, match=r"Did you mean 'modular\.grokking'"):
-        Section("summary").verdicts([Finding("modular.groking", True, "")])
-
-
-def test_a_claims_file_saved_another_way_is_explained(project):
-    (project.root / "data/claims.csv").write_text("id;section;kind;claim;paper;rule\n")
-    with pytest.raises(NhtError, match="must be UTF-8 with commas"):
-        Section("summary").verdicts([])
+        report.rules(["modular.groking"])
+    with pytest.raises(NhtError, match="Decorate the rule with `claim`"):
+        report.verdicts([Ruling(True, "made by hand")])
 
 
 @claim("mine.fits", "3", needs={"rho": 0.5})
@@ -72,7 +72,8 @@ def test_a_verdict_shows_its_rule_and_its_code_and_an_own_claim_reaches_the_ledg
     monkeypatch.setenv("NHT_STAGE", "theory")
     monkeypatch.setattr(type(project), "staged", lambda _: {"theory": Path("01_theory.ipynb")})
     runs = pd.DataFrame({"status": ["finished"], "rho": 0.5, "t_fit": 1})
-    Section("theory").verdicts([fits(runs), Finding("modular.grokking", False, "no")], "a scale")
+    grokking = CLAIMS["modular.grokking"](runs.assign(weight_decay=1, t_transition=1))
+    Section("theory").verdicts([grokking, fits(runs)], "a scale")
     table, folds = shown
     assert "| a fit step in each, for λ ≤ 1 | all of them | reproduced |" in table
     assert "1.5·t\\_fit in every seed" in table

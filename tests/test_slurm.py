@@ -19,11 +19,11 @@ from nhtlib import NhtError
 from nhtlib.core.files import locked
 from nhtlib.tasks.spec import make_spec
 from nhtlib.training import slurm as _slurm
-from nhtlib.training.certify import _OWN_FILE
 from nhtlib.training.compute import Compute, Orders
 from nhtlib.training.dispatch import train_missing
 from nhtlib.training.store import locate
 from nhtlib.training.worker import attempt
+from nhtlib.verification.certify import _LISTED
 
 CONFIGURATION = """\
 ClusterName=nht
@@ -107,7 +107,7 @@ def test_a_sweep_survives_cancellation_and_preemption_and_matches_the_pool(proje
     def watch(condition):
         wait_for(lambda: queued.append(len(jobs())) or condition(), seconds=600)
 
-    watch(lambda: len(working(project, "step")) == 2)
+    watch(lambda: len(working(project, "live")) == 2)
     slurm("scancel", jobs()[0])
     watch(lambda: working(project, "checkpoint"))
     slurm("sbatch", "--partition=urgent", "--cpus-per-task=4", "--output=/dev/null", "--wrap=true")
@@ -126,7 +126,7 @@ def test_a_sweep_survives_cancellation_and_preemption_and_matches_the_pool(proje
 def test_ctrl_c_ends_the_jobs_and_keeps_their_progress(project):
     ask_for(project)
     sweep = start(project.root, "train", "06")
-    wait_for(lambda: len(working(project, "step")) == 2)
+    wait_for(lambda: len(working(project, "live")) == 2)
     sweep.send_signal(signal.SIGINT)
     output(sweep, succeeds=False)
     wait_for(lambda: not jobs())
@@ -135,7 +135,7 @@ def test_ctrl_c_ends_the_jobs_and_keeps_their_progress(project):
 
 @pytest.mark.usefixtures("cluster")
 def test_a_users_own_task_trains_as_it_does_in_the_pool(project):
-    (project.root / "own.py").write_text(_OWN_FILE)
+    (project.root / "own.py").write_text(_LISTED["own.py"])
     sweep, found = "{task: 'own.py:signs', steps: 50, optimizer: 'own.py:rms'}", []
     for backend in ("slurm", "local"):
         nht(project.root, "train", sweep, f"--backend={backend}")

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from nhtlib.analysis import Ruling, rank_interval
-from nhtlib.analysis.margins import above, falling, jackknife, means, ranked
+from nhtlib.analysis.uncertainty import above, jackknife, seed_means
+from shared_rules import falling, ranked
 
 SAMPLES = st.lists(st.integers(0, 1000), min_size=2, max_size=6, unique=True)
 
@@ -22,7 +23,7 @@ def table(**settings):
 
 @given(SAMPLES, SAMPLES)
 def test_a_margin_is_welchs_t(first, second):
-    found = means(table(x1=first, x2=second), "y", "x")
+    found = seed_means(table(x1=first, x2=second), "y", "x")
     welch = stats.ttest_ind(first, second, equal_var=False).statistic
     assert falling(found) == pytest.approx(welch, abs=1e-9)
     assert above(found.iloc[0], 7, by=2) == pytest.approx(stats.ttest_1samp(first, 9).statistic)
@@ -36,10 +37,12 @@ def test_the_jackknife_of_a_mean_is_its_standard_error(values):
 
 def test_one_seed_borrows_the_spread_of_the_nearest_setting_that_has_several():
     runs = table(x1=[0, 1, 2], x2=[5], x3=[5], x4=[5], x100=[0, 4, 8])
-    assert means(runs, "y", "x")["error"].tolist() == pytest.approx([3**-0.5, 1, 4, 4, 4 / 3**0.5])
+    assert seed_means(runs, "y", "x")["error"].tolist() == pytest.approx(
+        [3**-0.5, 1, 4, 4, 4 / 3**0.5]
+    )
     alone = table(x2=[5], x3=[5])
-    assert means(alone, "y", "x")["error"].isna().all()
-    borrowed = means(alone, "y", "x", repeats=table(x1=[0, 3, 6]))
+    assert seed_means(alone, "y", "x")["error"].isna().all()
+    borrowed = seed_means(alone, "y", "x", repeats=table(x1=[0, 3, 6]))
     assert borrowed.to_numpy().tolist() == [[5, 3], [5, 3]]
 
 

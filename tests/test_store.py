@@ -4,7 +4,7 @@ import json
 import math
 
 import pytest
-from helpers import MODULAR
+from helpers import MODULAR, write_record
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -18,7 +18,7 @@ ROWS = [{"step": 0, "loss": math.nan}, {"step": 10, "loss": 0.123456789}]
 
 def stored(folder, seed=0):
     run = Run(Project(folder), make_spec(MODULAR | {"seed": seed}), "m")
-    run.write_record({"status": "finished", "final": ROWS[-1]}, ROWS)
+    write_record(run, {"status": "finished", "final": ROWS[-1]}, ROWS)
     run.write_checkpoint(b"state\r\n\x00")
     return run
 
@@ -38,14 +38,15 @@ def test_a_record_is_plain_json(run):
 
 @given(st.data(), st.booleans())
 def test_any_flipped_bit_or_cut_is_noticed(run, data, cut):
-    files = {run.record: run.record_state, run.working("checkpoint"): run.checkpoint_state}
-    for path, state in files.items():
+    files = [(run.record, run.record_state, "damaged", "intact")]
+    files += [(run.working("checkpoint"), run.read_checkpoint, None, b"state\r\n\x00")]
+    for path, state, *expected in files:
         whole = path.read_bytes()
         at = data.draw(st.integers(len('{"format": 1'), len(whole) - 2))
         path.write_bytes(whole[:at] + (b"" if cut else bytes([whole[at] ^ 1]) + whole[at + 1 :]))
         found = state()
         path.write_bytes(whole)
-        assert (found, state()) == ("damaged", "intact")
+        assert [found, state()] == expected
 
 
 def test_a_record_survives_a_trip_through_windows(tmp_path):
@@ -59,7 +60,7 @@ def test_another_runs_files_are_never_served(tmp_path):
     run, other = stored(tmp_path), stored(tmp_path, seed=1)
     other.record.replace(run.record)
     other.working("checkpoint").replace(run.working("checkpoint"))
-    assert (run.record_state(), run.checkpoint_state()) == ("damaged", "damaged")
+    assert (run.record_state(), run.read_checkpoint()) == ("damaged", None)
 
 
 def test_a_newer_format_is_refused_rather_than_trained_over(tmp_path):

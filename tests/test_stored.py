@@ -69,12 +69,13 @@ def test_a_checkpoint_resumes(project, monkeypatch, key, fields):
             assert found.curves[name].iloc[-1] == pytest.approx(value, rel=1e-4)
 
 
-def test_published_weights_give_the_norm_in_their_record(project):
+def test_published_weights_give_the_norm_in_their_record(project, capsys):
     spec = json.loads(restore(ROOT / f"data/runs/{FULL_SIZE}.json", project.runs).read_bytes())
-    restore(ROOT / f"data/weights/{FULL_SIZE}.safetensors", project.weights)
+    restore(ROOT / f"data/weights/{FULL_SIZE}.safetensors", project.store / "weights")
     model = read_stored(spec["spec"], "paper").model(FULL_SIZE)
     norm = sum(p.detach().double().square().sum().item() for p in model.parameters())
     assert norm == pytest.approx(spec["final"]["sq_norm"], rel=1e-6)
+    assert capsys.readouterr().err == ""
 
 
 def test_a_monitor_log_gives_its_events():
@@ -84,5 +85,5 @@ def test_a_monitor_log_gives_its_events():
 
 def test_backbone_pins_are_read_with_no_download(project):
     restore(STORED / "backbones.json", project.root / "profiles")
-    pin = pinned(project, "facebook/dinov2-small", "images")
+    pin = pinned(project, "facebook/dinov2-small", "waterbirds")
     assert (pin.backbone_sha256[:16], pin.feature_count) == ("ae1e99fcefd534ed", 384)

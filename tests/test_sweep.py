@@ -13,12 +13,12 @@ import pytest
 from helpers import CIFAR, MODULAR, ROOT, nht, output, results, set_params, start, wait_for, working
 
 from nhtlib.analysis import summarise
-from nhtlib.layout import copy_pipeline
 from nhtlib.tasks.spec import make_spec
 from nhtlib.training import train
 from nhtlib.training.compute import Compute
 from nhtlib.training.pool import Pool
 from nhtlib.training.store import locate
+from smoke import copy_pipeline
 
 # Long enough to be caught in the middle.
 LONG = MODULAR | {"steps": 1200, "eval_every": 70, "schedule": "cosine", "seed": [0, 1, 2]}
@@ -69,6 +69,7 @@ def unbroken(tmp_path_factory):
     return folder
 
 
+@pytest.mark.release
 def test_killed_again_and_again_it_ends_like_an_unbroken_sweep(project, unbroken):
     ask_for(project.root, LONG)
     for _ in range(2):
@@ -89,10 +90,11 @@ def test_killed_again_and_again_it_ends_like_an_unbroken_sweep(project, unbroken
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.release
 def test_ending_the_sweep_stops_its_workers_and_loses_nothing(project, number):
     ask_for(project.root, LONG | {"seed": 0, "steps": [10, 10**7, 10**7 + 1]}, 1000)
     sweep = start(project.root, *TRAIN)
-    wait_for(lambda: len(working(project, "step")) == 2 and results(project.root))
+    wait_for(lambda: len(working(project, "live")) == 2 and results(project.root))
     started = workers(sweep)
     sweep.send_signal(number)
     output(sweep, succeeds=False)
@@ -101,6 +103,7 @@ def test_ending_the_sweep_stops_its_workers_and_loses_nothing(project, number):
     assert len(working(project, "checkpoint")) == 2
 
 
+@pytest.mark.release
 def test_a_worker_that_dies_fails_only_its_own_run(project, unbroken):
     ask_for(project.root, LONG)
     sweep = start(project.root, *TRAIN)
@@ -120,6 +123,7 @@ def test_a_run_that_is_too_large_for_memory_fails_alone(project):
     assert [record["spec"]["batch_size"] for record in results(project.root).values()] == [32]
 
 
+@pytest.mark.release
 def test_two_sweeps_train_each_run_once(project, unbroken):
     ask_for(project.root, LONG)
     # Each training that ends leaves a line here.
@@ -152,6 +156,7 @@ def test_copied_records_are_served_and_damaged_files_are_named_and_redone(projec
     assert [path.read_text() for path in (project.cache / "damaged").iterdir()] == [altered]
 
 
+@pytest.mark.release
 def test_the_paper_profile_stops_on_time_and_goes_on_without_dvc_or_jupyter(project, tmp_path):
     absent = ["dvc", "IPython", "ipykernel", "jupyter_client", "nbformat", "nbconvert", "papermill"]
     for name in [*absent, "matplotlib", "seaborn", "pooch", "submitit"]:
@@ -162,7 +167,7 @@ def test_the_paper_profile_stops_on_time_and_goes_on_without_dvc_or_jupyter(proj
     for _ in range(8):  # a slow machine may spend a whole turn starting up
         text = nht(project.root, *arguments, PYTHONPATH=str(tmp_path))
         assert "Stopped at the time limit" in text
-        steps += [int(path.read_text()) for path in working(project, "step")]
+        steps += [json.loads(path.read_text())["step"] for path in working(project, "live")]
         if len(set(steps)) == 3:
             break
     assert steps == sorted(steps)
@@ -171,7 +176,7 @@ def test_the_paper_profile_stops_on_time_and_goes_on_without_dvc_or_jupyter(proj
 
 
 def test_the_last_runs_of_a_sweep_get_the_idle_cores(project, monkeypatch):
-    monkeypatch.setattr("nhtlib.training.compute.cores", lambda: 5)
+    monkeypatch.setattr("nhtlib.training.compute.cpu_count", lambda: 5)
     runs = locate(project, [make_spec(MODULAR | {"steps": n, "stop_after": n}) for n in (10**7, 1)])
     with closing(Pool(Compute(device="cpu"))) as pool:
         for run in runs:
@@ -183,6 +188,7 @@ def test_the_last_runs_of_a_sweep_get_the_idle_cores(project, monkeypatch):
         assert pool._workers[0]._threads == 5
 
 
+@pytest.mark.release
 def test_a_killed_run_on_all_cores_ends_like_an_unbroken_one_on_one(project):
     sweep = CIFAR | {"image_size": 32, "width": 16, "batch_size": 130, "precision": "auto"}
     ask_for(project.root, sweep | {"steps": 40})
@@ -215,6 +221,7 @@ def test_a_diverged_run_is_recorded_and_the_others_go_on(project, capsys):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's memory maps")
+@pytest.mark.release
 def test_workers_share_the_data_and_do_not_grow(project):
     sweep = CIFAR | {"steps": 60, "batch_size": 256, "width": 16, "seed": list(range(16))}
     ask_for(project.root, sweep, checkpoint_seconds=0.2)

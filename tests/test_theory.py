@@ -5,11 +5,13 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
+from helpers import tagged
+from rules import judge_theory
 from scipy import optimize
 
-from nhtlib import NhtError, theory
-from nhtlib.analysis import judge_theory
-from nhtlib.theory._simulations import CURVATURE, OPTIMISERS, TOLERANCE, Linear, descend
+from nhtlib import NhtError
+
+theory = tagged("01_theory", "simulations")
 
 
 @pytest.mark.parametrize(
@@ -23,7 +25,7 @@ from nhtlib.theory._simulations import CURVATURE, OPTIMISERS, TOLERANCE, Linear,
 )
 def test_each_optimiser_is_pytorchs_at_twice_the_decay(name, optimiser, options):
     theta = torch.tensor([1.0, -2.0], dtype=torch.float64)
-    (ours,) = islice(descend(np.sin, theta.numpy().copy(), 0.01, 0.3, name), 49, 50)
+    (ours,) = islice(theory.descend(np.sin, theta.numpy().copy(), 0.01, 0.3, name), 49, 50)
     plain = optimiser([theta], lr=0.01, weight_decay=0.6, **options)
     for _ in range(50):
         theta.grad = theta.sin()
@@ -32,12 +34,12 @@ def test_each_optimiser_is_pytorchs_at_twice_the_decay(name, optimiser, options)
 
 
 def test_the_linear_model_has_the_norms_and_curvature_that_it_claims():
-    model = Linear(np.array([3.0]))
+    model = theory.Linear(np.array([3.0]))
     assert model.error(model.shortcut) == pytest.approx(0, abs=1e-15)
     np.testing.assert_allclose(model.structured[0], np.linalg.lstsq(model.inputs, [0.1])[0])
     assert np.log((model.shortcut**2).sum() / (model.structured**2).sum()) == pytest.approx(3)
     hessian = [model.gradient(model.structured + step)[0] for step in np.eye(2)]
-    np.testing.assert_allclose(np.linalg.eigvalsh(hessian), [0, CURVATURE], atol=1e-9)
+    np.testing.assert_allclose(np.linalg.eigvalsh(hessian), [0, theory.CURVATURE], atol=1e-9)
 
 
 def test_contraction_follows_its_closed_form():
@@ -53,14 +55,14 @@ def test_contraction_follows_its_closed_form():
 def test_the_transition_step_follows_its_closed_form():
     runs = theory.escapes([0.001, 0.002], [0.5, 4], [2, 9], 10_000)
     # In units of V_st: the part of the weights that fits settles, and the rest only decays.
-    settled = (CURVATURE / (CURVATURE + 2 * runs["weight_decay"])) ** 2
+    settled = (theory.CURVATURE / (theory.CURVATURE + 2 * runs["weight_decay"])) ** 2
     rate = -2 * np.log1p(-2 * runs["lr"] * runs["weight_decay"])
     expected = np.ceil(np.log(np.expm1(runs["log_ratio"]) / (2 - settled)) / rate)
     np.testing.assert_array_equal(runs["t_transition"], expected)
 
 
 def test_a_run_fits_only_below_the_decay_at_which_the_ridge_bias_passes_the_tolerance():
-    edge = CURVATURE * TOLERANCE / (1 - TOLERANCE) / 2
+    edge = theory.CURVATURE * theory.TOLERANCE / (1 - theory.TOLERANCE) / 2
     runs = theory.escapes([0.001], [0.99 * edge, 1.01 * edge], [4], 2000, start=0.9)
     assert runs["t_fit"].notna().tolist() == [True, False]
 
@@ -68,8 +70,8 @@ def test_a_run_fits_only_below_the_decay_at_which_the_ridge_bias_passes_the_tole
 def test_layers_follow_their_closed_form():
     shares = np.array([0.2, 0.8])
     last = theory.layers(shares, 0.002, 0.4, 6, 1000).tail(2)
-    model = Linear(np.array([6.0]), tuple(shares))
-    theta = model.structured * CURVATURE / (CURVATURE + 0.8)
+    model = theory.Linear(np.array([6.0]), tuple(shares))
+    theta = model.structured * theory.CURVATURE / (theory.CURVATURE + 0.8)
     theta += (model.shortcut - model.structured) * (1 - 0.002 * 0.8) ** 1000
     np.testing.assert_allclose(last["sq_norm"], (theta.reshape(2, 2) ** 2).sum(1))
     signal = (model.shortcut * model.inputs).reshape(2, 2).sum(1)
@@ -95,7 +97,7 @@ def tables():
         "noisy": theory.contraction(0.02, 0.1, 0.1, 2000),
         "delays": theory.escapes([0.0002, 0.002], [0.5, 5], [2, 20], 60_000),
         "optimisers": sgd.drop(columns="optimiser").merge(
-            theory.escapes([1e-3], [1], [1], 1, OPTIMISERS)["optimiser"], how="cross"
+            theory.escapes([1e-3], [1], [1], 1, theory.OPTIMISERS)["optimiser"], how="cross"
         ),
         "regimes": theory.escapes([0.001], [0.2, 3, 30], [4], 1000, start=0.9),
         "layered": theory.layers([0.3, 0.7], 0.002, 1, 6, 2000),

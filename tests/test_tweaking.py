@@ -7,20 +7,24 @@ from contextlib import contextmanager
 
 import nbformat
 import pytest
-from helpers import MODULAR, ROOT, dvc, nht, results, set_params, working
+from helpers import MODULAR, ROOT, nht, results, set_params, working
 from hypothesis import given
 from hypothesis import strategies as st
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import KernelManager
 
-from nhtlib.core.cells import COMPUTED, assigned, with_values
+from nhtlib.analysis.claims import VERDICTS
+from nhtlib.core.cells import COMPUTED, assigned
 from nhtlib.core.project import Project
-from nhtlib.layout import copy_pipeline
+from nhtlib.layout import PIPELINE, lay_out
+from nhtlib.pipeline.runner import with_values
 from nhtlib.tasks.spec import make_spec
 from nhtlib.training.compute import Compute
 from nhtlib.training.progress import Progress
 from nhtlib.training.store import locate
+from smoke import copy_pipeline
 
+NOTEBOOK_03 = "notebooks/03_weight_decay.ipynb"
 SWEEPS = {
     "sweep": MODULAR | {"weight_decay": [0.5], "stop_after": 10**6},
     "lr_sweep": MODULAR | {"lr": [0.002]},
@@ -119,12 +123,38 @@ def test_an_added_value_is_announced_drawn_interrupted_resumed_and_finished(lab)
     assert not working(lab.project, "live")
 
 
+def test_editing_a_threshold_in_notebook_03_and_running_its_cell_changes_the_verdict(lab, tmp_path):
+    """On the published runs, in the kernel that is already open."""
+    lay_out(ROOT, [*PIPELINE, "data/runs"], tmp_path)
+    cells = [cell.source for cell in nbformat.read(ROOT / NOTEBOOK_03, as_version=4).cells]
+    rules = next(cell for cell in cells if "def decay_monotone" in cell)
+
+    def verdict(*sources):
+        shown = []
+        for source in sources:
+            reply = lab.client.execute_interactive(source, output_hook=shown.append, timeout=300)
+            assert reply["content"]["status"] == "ok", reply["content"]
+        text = "".join(m["content"].get("data", {}).get("text/markdown", "") for m in shown)
+        (row,) = (line for line in text.splitlines() if r"(cifar.decay\_monotone)" in line)
+        return next(cell for cell in row.split(" | ") if cell in VERDICTS)
+
+    try:
+        start = f"import os; os.chdir({str(tmp_path)!r})"
+        assert verdict(start, cells[1], cells[2], rules) == "reproduced"
+        stricter = "Ruling(rank > 1, ours)"
+        edit = rules.replace("Ruling(rank >= 0.9, ours, ranked(decay, 0.9))", stricter)
+        assert verdict(edit) == "not reproduced"
+        assert verdict(rules) == "reproduced"
+    finally:
+        lab.client.execute_interactive(f"os.chdir({str(lab.project.root)!r})")
+
+
 def test_training_for_over_an_hour_asks_first(lab):
     cell = edited("'steps': 30", "'steps': 10**8")
     text = lab.run(cell, answer="no")
     (hours,) = re.findall(r"take about ([\d,.]+ hours)\.\nNhtError: nothing was trained", text)
     assert lab.asked == [f"Train for about {hours}? Type y and Enter to start: "]
-    assert not working(lab.project, "step")
+    assert not working(lab.project, "live")
     assert "saved at step" in lab.run(cell, answer=" Y", interrupt_on="<img")
     shutil.rmtree(lab.project.cache / "runs")
 
@@ -166,49 +196,46 @@ def test_a_helper_in_the_cell_is_not_stray(lab):
     assert lab.run("primes = [7]\n" + edited("[7]", "primes")) == ""
 
 
-def test_braces_in_the_path_run_a_stage_and_dvc_says_how_to_live_with_them(lab):
+def test_a_stage_runs_with_the_values_of_params_even_below_a_folder_with_braces(lab):
     root, path = lab.project.root, lab.project.notebooks()["theory"]
     notebook = nbformat.read(path, as_version=4)
     notebook.cells[2:] = [nbformat.v4.new_code_cell("noisy['steps']")]
     nbformat.write(notebook, path)
     set_params(root, theory={"noisy": {"steps": 77}})
-    nht(root, "notebook", "theory", module="nhtlib.report")
+    nht(root, "notebook", "theory", module="nhtlib.pipeline")
     _, parameters, last = nbformat.read(root / "reports" / path.name, as_version=4).cells
     assert assigned(parameters.source) == lab.project.section_parameters("theory")
     assert (last.execution_count, last.outputs[0].data["text/plain"]) == (2, "77")
 
-    assert "dvc cache dir --local" in dvc(root, "repro", "prepare", succeeds=False)
-    dvc(root, "cache", "dir", "--local", root.parent / "cache")
-    dvc(root, "repro", "prepare")
-
 
 def progress_of(project, monkeypatch, **fields):
-    """A published sweep's progress, on a core that takes a second for 100 steps."""
-    seconds = "nhtlib.training.progress.core_seconds"
-    monkeypatch.setattr(seconds, lambda steps: {run.key: 0.01 for run in steps})
+    """A sweep's progress, on a core that takes a second for 100 steps, and a clock to set."""
+    clock, module = [0], "nhtlib.training.progress"
+    monkeypatch.setattr(f"{module}.step_seconds", lambda runs: dict.fromkeys(runs, 0.01))
+    monkeypatch.setattr(f"{module}.time.monotonic", lambda: clock[0])
     (run,) = locate(project, [make_spec({"task": "modular", "steps": 20_000} | fields)])
-    return run, Progress([run], {run.key: "run"}, Compute(device="cpu"), on_this_cpu=True)
+    run.working("live").parent.mkdir(parents=True)
+    progress = Progress([run], {run.key: "run"})
+
+    def watch(seconds, steps_a_second):
+        for clock[0] in range(seconds):
+            run.write_live(steps_a_second * clock[0], 0, [{"step": 0}])
+            progress.show([run])
+
+    return progress, watch
 
 
-def test_the_time_allows_for_a_run_that_stops_early_like_its_neighbours(monkeypatch, capsys):
-    progress_of(Project(ROOT), monkeypatch, weight_decay=0.7)[1].announce()
-    text = capsys.readouterr().err
-    steps = int(re.search(r"likely ([\d,]+) of its 20,000 steps", text)[1].replace(",", ""))
-    assert 3500 <= steps <= 5500  # where the published runs at λ = 1 and 0.5 end
-    assert f"about {5 * round(steps / 500)} s." in text
-    progress_of(Project(ROOT), monkeypatch, operation="divide")[1].announce()
-    assert ": 20,000 steps\nThis will take about 3 min." in capsys.readouterr().err
+def test_the_wait_is_announced_with_the_caveat_that_a_run_may_stop_early(
+    project, monkeypatch, capsys
+):
+    progress_of(project, monkeypatch)[0].announce(Compute(device="cpu"), on_this_cpu=True)
+    expected = ": 20,000 steps\nThis will take about 3 min. A run that generalises stops sooner."
+    assert expected in capsys.readouterr().err
 
 
 def test_a_log_gets_a_line_a_minute_with_the_speed_that_was_seen(project, monkeypatch, capsys):
     assert not sys.stderr.isatty()
-    run, progress = progress_of(project, monkeypatch)
-    run.working("step").parent.mkdir(parents=True)
-    for second in range(150):
-        monkeypatch.setattr("nhtlib.training.progress.time.monotonic", lambda now=second: now)
-        run.working("step").write_text(str(20 * second))
-        progress.watch(run)
-        progress.refresh()
+    progress_of(project, monkeypatch)[1](150, 20)
     assert capsys.readouterr().err.splitlines() == [
         "0/1 runs 6%, 01:00 gone, about 16 min left",
         "0/1 runs 12%, 02:00 gone, about 15 min left",
@@ -217,12 +244,10 @@ def test_a_log_gets_a_line_a_minute_with_the_speed_that_was_seen(project, monkey
 
 def test_a_terminal_gets_a_bar(project, monkeypatch, capsys):
     monkeypatch.setenv("NHT_TERMINAL", "1")
-    run, progress = progress_of(project, monkeypatch)
-    progress.announce()
-    progress.watch(run)
-    progress.refresh()
-    progress.close()
-    assert re.search(r"\r\| +\| 0/1 runs 0%, .* gone, about 3 min left", capsys.readouterr().err)
+    progress, watch = progress_of(project, monkeypatch)
+    watch(6, 100)
+    progress.show([], last=True)
+    assert re.search(r"\r\|. +\| 0/1 runs 2%, .* gone, about 3 min left", capsys.readouterr().err)
 
 
 values = st.recursive(

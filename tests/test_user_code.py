@@ -12,7 +12,6 @@ from helpers import (
     CIFAR,
     GROUPS,
     MODULAR,
-    ROOT,
     advance,
     exactly,
     finish,
@@ -32,8 +31,8 @@ from nhtlib.tasks.spec import make_spec
 from nhtlib.tasks.user_code import running_user_code
 from nhtlib.training import count_parameters, train
 from nhtlib.training.compute import Orders
-from nhtlib.training.sections import grid
 from nhtlib.training.store import locate
+from nhtlib.training.sweep import grid
 from nhtlib.training.worker import attempt
 
 FILE = "notebooks/tasks/mine.py"
@@ -240,7 +239,7 @@ def test_an_edit_reruns_the_sections_that_train_it(mine):
     set_params(mine.root, layerwise={"sweep": TASK})
     copies = []
     for _ in range(2):
-        nht(mine.root, "prepare", module="nhtlib.report")
+        nht(mine.root, "prepare", module="nhtlib.pipeline")
         copies.append({p.name: p.read_bytes() for p in mine.root.glob("build/notebooks/*")})
         replace(mine.root / FILE, "200,", "200 + 0,")
     assert [name for name, _ in copies[0].items() - copies[1].items()] == ["06_layerwise.ipynb"]
@@ -356,16 +355,3 @@ def test_new_fields_enter_a_key_only_when_they_are_used():
     assert make_spec(MODULAR | {"operation": "subtract"}).identity() == plain | {
         "operation": "subtract"
     }
-
-
-def test_the_manuals_example_runs_as_it_is_written(project, monkeypatch):
-    task, *cells = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text("utf-8"), re.S
-    )
-    (project.root / FILE).parent.mkdir(exist_ok=True)
-    (project.root / FILE).write_text(task)
-    monkeypatch.chdir(project.root / "notebooks")
-    names = {}
-    exec("\n".join(cells[:2]).replace("4000", "50"), names)
-    assert len(names["results"].runs) == 4
-    assert isinstance(names["net"], torch.nn.Module)

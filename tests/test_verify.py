@@ -7,18 +7,20 @@ from unittest import mock
 
 import pytest
 import torch
-from helpers import CIFAR, MODULAR, ROOT, nht, replace
+from helpers import CIFAR, MODULAR, ROOT, finish, nht, replace, trainer, write_record
 from safetensors.torch import load_file
 
 from nhtlib import NhtError
 from nhtlib.datasets.cache import prepare
 from nhtlib.tasks.spec import CifarSpec, make_spec
 from nhtlib.training import train
-from nhtlib.training.compare import compare
-from nhtlib.training.compute import Compute, Orders, segment
+from nhtlib.training.compute import Compute, Orders
+from nhtlib.training.machine import segment
 from nhtlib.training.store import RECORD_FORMAT, locate, write_sealed
-from nhtlib.training.verify import verify
+from nhtlib.training.weights import read_weights, write_weights
 from nhtlib.training.worker import attempt
+from nhtlib.verification.compare import compare
+from nhtlib.verification.verify import verify
 
 
 def test_it_passes_a_record_and_fails_it_once_altered_even_under_a_new_checksum(project):
@@ -177,7 +179,7 @@ def full_size(project, monkeypatch):
     (run,) = locate(project, [make_spec(CIFAR | {"precision": "auto"})])
     prepare(project, run.spec.source)
     assert attempt(run, "cpu", 30, Orders()).status == "done"
-    monkeypatch.setattr("nhtlib.training.verify.train_missing", None)
+    monkeypatch.setattr("nhtlib.verification.verify.train_missing", None)
     return run, lambda: next(iter(verify(project, [run], Compute()).values()))
 
 
@@ -185,17 +187,20 @@ def test_published_weights_are_the_float32_state_dict_and_confirm_their_record(f
     run, check = full_size
     assert run.weights == run.project.root / f"data/weights/{run.record.stem}.safetensors"
     weights = load_file(run.weights)
-    torch.testing.assert_close(weights, torch.load(run.working("pt")), rtol=0, atol=0)
+    torch.testing.assert_close(
+        weights, finish(trainer(run.spec.fields)).model.state_dict(), rtol=0, atol=0
+    )
     assert {value.dtype for value in weights.values()} == {torch.float32}
     assert check().agrees, check().words
 
-    run.working("pt").unlink()
     model = train(run.spec.identity(), "cpu").model(run.key)
     torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0)
 
     whole = run.weights.read_bytes()
     run.weights.write_bytes(whole[:-1] + bytes([whole[-1] ^ 1]))
     assert "do not have the hash" in check().words
+    with pytest.raises(NhtError, match="altered or damaged"):
+        train(run.spec.identity(), "cpu").model(run.key)
     run.weights.write_bytes(whole[:-1])
     with pytest.raises(NhtError, match="altered or damaged"):
         check()
@@ -216,13 +221,13 @@ def test_published_weights_are_the_float32_state_dict_and_confirm_their_record(f
 )
 def test_an_edited_full_size_record_fails(full_size, name, to, words):
     run, check = full_size
-    record, (weights, _) = run.read_record(), run.read_weights()
+    record, (weights, _) = run.read_record(), read_weights(run)
     change(record, name, to)
     curves = record.pop("curves")
-    run.write_record(record, [dict(zip(curves, row, strict=True)) for row in _rows(curves)])
+    write_record(run, record, [dict(zip(curves, row, strict=True)) for row in _rows(curves)])
     assert "is not the record that" in check().words
     if words:
-        run.write_weights(weights, run.stored_checksum())
+        write_weights(run, weights, run.stored_checksum())
         assert words in check().words
 
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from nhtlib.analysis.fits import fit_contraction, spearman
 from nhtlib.core.measures import FIT_ACCURACY, fit_threshold
 
-Curve = dict[str, NDArray[np.float64]]
+Curve = dict[str, np.ndarray]
 
 # Each task's accuracy where its shortcut is no help.
 SHORTCUT_FREE = {
@@ -35,14 +35,12 @@ _NUMBERS = (
     *(f"{layer}_{name}" for layer in _LAYERS for name in ("t_peak", "decay_percent")),
 )
 SMALLEST_RISE = 0.05
-REGIMES = ("weak", "intermediate", "strong")
 NOTHING_TO_LEAVE = "nothing to leave"  # the regime of a run that fits without relying on its cue
-SHAPES = ("growing", "peak-then-decay", "decaying")  # the paper's weak, intermediate and strong
 SMALLEST_DECAY_PERCENT = 4.5
 
 
 def summarise(runs: pd.DataFrame, curves: pd.DataFrame) -> pd.DataFrame:
-    """`runs` with each run's events, norms and fits added; NaN where there is none.
+    """Return `runs` with each run's events, norms and fits added; NaN where there is none.
 
     A run that diverged has only NaN, and "diverged" as its `regime` and `norm_shape`.
     """
@@ -57,7 +55,7 @@ def summarise(runs: pd.DataFrame, curves: pd.DataFrame) -> pd.DataFrame:
 
 
 def arrays_by_run(curves: pd.DataFrame) -> dict[Any, Curve]:
-    """Each run's metrics as arrays, which are many times quicker to work on than small tables.
+    """Split `curves` into each run's arrays, which are much quicker to work on than tables.
 
     In a table of several tasks, each run has blank columns that belong to the others. They go.
     """
@@ -70,16 +68,12 @@ def arrays_by_run(curves: pd.DataFrame) -> dict[Any, Curve]:
 
 
 def shortcut_free(task: str, curve: Container[str]) -> str:
-    """The name of the accuracy with which the shortcut is no help, or "none"."""
+    """Name the accuracy on which the task's shortcut is no help, or "none"."""
     return SHORTCUT_FREE.get(task) or next((name for name in _OWN if name in curve), "none")
 
 
-def first_layer(task: str) -> str:
-    return "token" if task == "modular" else "conv1"
-
-
 def frequencies_needed(power: ArrayLike, share: float = 0.9) -> int:
-    """How many of the strongest frequencies hold `share` of the power."""
+    """Count the strongest frequencies that together hold `share` of the power."""
     running = np.cumsum(np.sort(power)[::-1])
     return int(np.searchsorted(running, share * running[-1] - 1e-12)) + 1
 
@@ -150,24 +144,24 @@ def _one(run: dict[Any, Any], curve: Curve) -> dict[str, Any]:
 
 
 def whole_columns(curve: Curve, prefix: str) -> Curve:
-    """Those whose names start with `prefix`, and that have no gap."""
+    """Return the metrics whose names start with `prefix`, and that have no missing value."""
     named = {name: values for name, values in curve.items() if name.startswith(prefix)}
     return {name: values for name, values in named.items() if not np.isnan(values).any()}
 
 
-def _at(step: float, steps: NDArray[np.float64], values: NDArray[Any]) -> float:
+def _at(step: float, steps: np.ndarray, values: np.ndarray) -> float:
     return float(next(iter(values[steps == step]), math.nan))
 
 
 def first_reaching(steps: ArrayLike, values: ArrayLike, threshold: ArrayLike) -> float:
-    """The first step after initialisation at which `values` is at least `threshold`."""
+    """Return the first step after initialisation at which `values` is at least `threshold`."""
     steps = np.asarray(steps, float)
     reached = steps[(steps > 0) & (np.asarray(values, float) >= np.asarray(threshold))]
     return float(reached[0]) if len(reached) else math.nan
 
 
-def relies_on_cue(run: dict[Any, Any], curve: Curve) -> NDArray[np.bool_] | None:
-    """At each evaluation, whether accuracy against the cue is under half of accuracy with it.
+def relies_on_cue(run: dict[Any, Any], curve: Curve) -> np.ndarray | None:
+    """Tell at each evaluation whether accuracy against the cue is under half of that with it.
 
     With groups, that is the worst group against the best. None for a task that has no cue.
     """
@@ -177,16 +171,15 @@ def relies_on_cue(run: dict[Any, Any], curve: Curve) -> NDArray[np.bool_] | None
     if "conflict_acc" not in curve:
         return None
     conflict = curve["conflict_acc"]
-    agree = curve[
-        next(n for n in ("colored_acc", "val_acc", "test_acc", "train_acc") if n in curve)
-    ]
+    agreeing = ("colored_acc", "val_acc", "test_acc", "train_acc")
+    agree = next(curve[name] for name in agreeing if name in curve)
     if run.get("colored_test") == "as_in_training":  # a share 1 - rho of that set conflicts
         agree = (agree - (1 - run["rho"]) * conflict) / (run["rho"] or math.nan)
     return conflict < agree / 2
 
 
 def leaving_step(steps: ArrayLike, relies: ArrayLike, t_fit: float) -> float:
-    """For a run that relies on the cue at its fit, the step from which it never does again."""
+    """Return the step from which a run that relied on the cue at its fit never does again."""
     steps, relies = np.asarray(steps, float), np.asarray(relies, bool)
     if not relies[steps == t_fit].any() or relies[-1]:
         return math.nan
@@ -194,7 +187,7 @@ def leaving_step(steps: ArrayLike, relies: ArrayLike, t_fit: float) -> float:
 
 
 def clean_rise_step(steps: ArrayLike, accuracy: ArrayLike, t_fit: float) -> float:
-    """The step from which `accuracy` stays above the midpoint of its values at the fit and the end.
+    """Return the step from which `accuracy` stays over halfway from the fit's value to the last.
 
     There is none unless it rose by five points. It is no sign that a shortcut was left.
     """
@@ -224,7 +217,7 @@ def norm_shape(sq_norm: ArrayLike) -> str:
 
 
 def turning_step(steps: ArrayLike, sq_norm: ArrayLike) -> float:
-    """The first step at which V has fallen by the smallest decay from its peak so far, or NaN."""
+    """Return the first step at which V is 4.5% below its peak so far, or NaN."""
     values = np.asarray(sq_norm, float)
     kept = 1 - SMALLEST_DECAY_PERCENT / 100
     return first_reaching(steps, kept * np.maximum.accumulate(values), values)

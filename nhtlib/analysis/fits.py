@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy  # which loads each submodule at its first use
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 
 class Contraction(NamedTuple):
@@ -37,9 +37,7 @@ def spearman(x: ArrayLike, y: ArrayLike) -> float:
     if len(x) < 3 or np.isnan([x, y]).any():
         return math.nan
     # Twice the mean rank, so that ties share one.
-    ranks = [
-        np.sort(v).searchsorted(v, "left") + np.sort(v).searchsorted(v, "right") for v in (x, y)
-    ]
+    ranks = [sum(np.sort(v).searchsorted(v, side) for side in ("left", "right")) for v in (x, y)]
     return round(float(np.corrcoef(ranks)[0, 1]), 12) if np.ptp(x) and np.ptp(y) else 0.0
 
 
@@ -86,7 +84,7 @@ def fit_contraction(clock: ArrayLike, sq_norm: ArrayLike) -> Contraction:
     return Contraction(math.exp(best) / span, r2) if r2 > 1e-9 else Contraction(0.0, 0.0)
 
 
-def _squared_errors(shapes: NDArray[np.float64], v: NDArray[np.float64]) -> NDArray[np.float64]:
+def _squared_errors(shapes: np.ndarray, v: np.ndarray) -> np.ndarray:
     """For each row of `shapes`, the least squared error of A shape + C with A and C at least 0."""
     means = shapes.mean(1)
     centred = shapes - means[:, None]
@@ -119,7 +117,7 @@ def fit_exponent(x: ArrayLike, y: ArrayLike, censored: ArrayLike) -> Exponent:
     # taken from the first line and in units of its spread, which keeps them near (0, 0, 1).
     design = np.stack([-np.ones_like(u), u.mean() - u, residuals / spread], axis=1)
 
-    def cost(theta: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+    def cost(theta: np.ndarray) -> tuple[float, np.ndarray]:
         z = design @ theta
         terms = np.where(bound, scipy.special.log_ndtr(-z), _log_density(z) + math.log(theta[2]))
         gradient = design.T @ np.where(bound, _hazard(z), z) - [0, 0, events / theta[2]]
@@ -137,9 +135,9 @@ def fit_exponent(x: ArrayLike, y: ArrayLike, censored: ArrayLike) -> Exponent:
     return Exponent(value, value - margin, value + margin)
 
 
-def _hazard(z: NDArray[np.float64]) -> NDArray[np.float64]:
+def _hazard(z: np.ndarray) -> np.ndarray:
     return np.asarray(np.exp(_log_density(z) - scipy.special.log_ndtr(-z)))
 
 
-def _log_density(z: NDArray[np.float64]) -> NDArray[np.float64]:
+def _log_density(z: np.ndarray) -> np.ndarray:
     return -(z**2 + math.log(2 * math.pi)) / 2

@@ -4,22 +4,21 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
-
-from nhtlib.analysis.events import norm_shape
+from numpy.typing import ArrayLike
 
 
 class Null(NamedTuple):
-    sq_norm: NDArray[np.float64]
+    sq_norm: np.ndarray
     size: float  # d, given or fitted
     r2: float  # against the measured V; negative where the mean would do better
 
 
 def null_curve(curve: pd.DataFrame, summed_decay: ArrayLike, size: float | None = None) -> Null:
-    """V ← (1 − lr λ)² V + lr² d at each `step` of `curve`, starting from its first `sq_norm`.
+    """Compute V ← (1 − lr λ)² V + lr² d at each `step` of `curve`, from its first `sq_norm` on.
 
-    d is `size`: the parameter count, or if None the least-squares value, which leaves the null
-    free in height but not in shape. Between two rows the rate is taken as constant.
+    `summed_decay` is the sum of lr λ up to each row. d is `size`: the parameter count, or if None
+    the least-squares value, which leaves the null free in height but not in shape. Between two rows
+    the rate is taken as constant.
     """
     measured = curve["sq_norm"].to_numpy(float)
     steps = np.diff(curve["step"].to_numpy(float))
@@ -37,26 +36,3 @@ def null_curve(curve: pd.DataFrame, summed_decay: ArrayLike, size: float | None 
     null = start + size * unit
     r2 = 1 - np.mean((measured - null) ** 2) / measured.var() if np.ptp(measured) else np.nan
     return Null(null, size, float(r2))
-
-
-def with_null(runs: pd.DataFrame, curves: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The finished AdamW runs with no intervention, and their `sq_norm` beside the null curve.
-
-    The curves have `null`, with d the parameter count, and `null_fitted`. Runs gain each one's
-    `_r2` and `_shape`, and `kick_share`, the fitted d over the parameter count.
-    """
-    runs = runs[(runs["status"] == "finished") & (runs["intervention"] == "none")]
-    runs = runs[runs["optimizer"] == "adamw"] if "optimizer" in runs else runs
-    by_run, rows, drawn = curves[["run", "step", "summed_lr", "sq_norm"]].groupby("run"), [], []
-    for run in runs.itertuples():
-        curve = by_run.get_group(run.run)
-        decay = run.weight_decay * curve["summed_lr"]
-        nulls = {"null": null_curve(curve, decay, run.parameters)}
-        nulls["null_fitted"] = null_curve(curve, decay)
-        drawn.append(curve.assign(**{name: null.sq_norm for name, null in nulls.items()}))
-        rows.append(
-            {f"{name}_r2": null.r2 for name, null in nulls.items()}
-            | {f"{name}_shape": norm_shape(null.sq_norm[1:]) for name, null in nulls.items()}
-            | {"kick_share": nulls["null_fitted"].size / run.parameters}
-        )
-    return runs.join(pd.DataFrame(rows, index=runs.index)), pd.concat(drawn)

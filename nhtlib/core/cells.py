@@ -1,10 +1,11 @@
-"""A notebook's cell of parameters, read and rewritten without running it."""
+"""Reads a notebook's cells, without needing Jupyter."""
 
 import ast
 import json
-from collections.abc import Mapping
+import linecache
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from nhtlib.core.errors import NhtError
@@ -16,80 +17,53 @@ def is_sweep(parameter: str) -> bool:
     return parameter == "sweep" or parameter.endswith("_sweep")
 
 
-def code_cells(notebook: Path) -> tuple[str, list[str]]:
-    """The source of the cell tagged `parameters`, and of the other code cells."""
+def code_cells(notebook: Path, tag: str | None = None) -> list[str]:
+    """Return the source of each code cell, or of those that have this `tag`."""
     try:
-        cells = json.loads(notebook.read_bytes())["cells"]
-        tagged = [cell for cell in cells if "parameters" in cell["metadata"].get("tags", [])]
-        others = [cell for cell in cells if cell["cell_type"] == "code" and cell not in tagged]
+        cells = [c for c in json.loads(notebook.read_bytes())["cells"] if c["cell_type"] == "code"]
+        tagged = [c for c in cells if not tag or tag in c["metadata"].get("tags", [])]
+        return ["".join(c["source"]) for c in tagged]
     except (ValueError, KeyError, TypeError):
         raise NhtError(f"{notebook.name} is not a readable notebook. Restore it.") from None
-    if len(tagged) != 1:
-        raise NhtError(f"{notebook.name} needs exactly one cell tagged `parameters`.")
-    return "".join(tagged[0]["source"]), ["".join(cell["source"]) for cell in others]
 
 
 def cell_parameters(notebook: Path) -> dict[str, Any]:
-    """The values in the cell tagged `parameters`, as it was last saved."""
+    """Return the values in the cell tagged `parameters`, as it was last saved."""
+    if len(cells := code_cells(notebook, "parameters")) != 1:
+        raise NhtError(f"{notebook.name} needs exactly one cell tagged `parameters`.")
     try:
-        return assigned(code_cells(notebook)[0])
+        return assigned(cells[0])
     except SyntaxError as error:
         where = f"line {error.lineno} of the parameters cell of {notebook.name}"
         raise NhtError(f"{where} is not plain Python: {error.msg}.") from None
 
 
 def assigned(source: str) -> dict[str, Any]:
-    """Each name that `source` sets, with its value if that is written out, or else `COMPUTED`."""
+    """Return each name that `source` sets, with its value if that is a literal, or `COMPUTED`."""
     values: dict[str, Any] = {}
     for statement in ast.parse(source).body:
-        values |= dict.fromkeys(_changed(statement, values), COMPUTED)
         match statement:
             case ast.Assign(targets=[ast.Name(id=name)], value=value):
+                values[name] = COMPUTED
                 with suppress(ValueError, TypeError):
                     values[name] = ast.literal_eval(value)
+            case _:  # any other statement may change each name in it, as `append` does
+                names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
+                changed = (n.id for n in names if n.id in values or isinstance(n.ctx, ast.Store))
+                values |= dict.fromkeys(changed, COMPUTED)
     return values
 
 
-def with_values(source: str, values: Mapping[str, Any]) -> str:
-    """`source`, edited to set these `values`. Lines that do so already keep their layout."""
-    own = assigned(source)
-    wrong = {name for name in values if own[name] != values[name]}
-    text, waiting = source.encode(), set(wrong)  # the columns of a syntax tree count bytes
-    starts = [0]
-    for line in text.splitlines(keepends=True):
-        starts.append(starts[-1] + len(line))
-    pieces, done = [], 0
-    for node in ast.parse(source).body:
-        if not wrong & (changed := _changed(node, own).keys()):
-            continue
-        assert node.end_lineno is not None
-        assert node.end_col_offset is not None
-        names = [name for name in changed if name in waiting or name in values.keys() - wrong]
-        lines = "\n".join(f"{name} = {_literal(values[name])}" for name in names)
-        pieces += [text[done : starts[node.lineno - 1] + node.col_offset], lines.encode()]
-        waiting, done = waiting - changed, starts[node.end_lineno - 1] + node.end_col_offset
-    return b"".join([*pieces, text[done:]]).decode()
+def definitions(notebook: Path, tag: str) -> SimpleNamespace:
+    """Run the cells that have this `tag`, and return what they define.
 
-
-def _changed(statement: ast.stmt, known: Mapping[str, Any]) -> dict[str, None]:
-    """The names that a statement sets, and those of the `known` that it may change in place."""
-    match statement:
-        case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
-            return {name: None}
-    changed = []
-    for node in ast.walk(statement):
-        inner = node.func if isinstance(node, ast.Call) else node
-        if isinstance(node, ast.Call) or isinstance(
-            getattr(node, "ctx", None), ast.Store | ast.Del
-        ):
-            while isinstance(inner, ast.Attribute | ast.Subscript):
-                inner = inner.value
-            if isinstance(inner, ast.Name) and (inner is node or inner.id in known):
-                changed.append(inner.id)
-    return dict.fromkeys(changed)
-
-
-def _literal(value: object) -> str:
-    if not isinstance(value, dict) or not value:
-        return repr(value)
-    return "\n".join(["{", *(f"    {name!r}: {item!r}," for name, item in value.items()), "}"])
+    A statement that is only a call, such as one that shows the verdicts, is left out.
+    """
+    names: dict[str, Any] = {"__name__": notebook.stem}
+    for number, source in enumerate(code_cells(notebook, tag), start=1):
+        tree = ast.parse(source, where := f"<{notebook.name}, {tag} cell {number}>")
+        tree.body = [statement for statement in tree.body if not isinstance(statement, ast.Expr)]
+        lines = source.splitlines(keepends=True)
+        linecache.cache[where] = len(source), None, lines, where  # so that `inspect` finds it
+        exec(compile(tree, where, "exec"), names)
+    return SimpleNamespace(**names)

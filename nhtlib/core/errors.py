@@ -1,7 +1,8 @@
 """The error that users see."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class NhtError(Exception):
@@ -16,7 +17,15 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
     """Say that `name` is not a valid `kind`, and which valid name is nearest."""
     names = sorted(valid)
     folded = {each.casefold(): each for each in names}
-    nearest = [folded[n] for n in difflib.get_close_matches(str(name).casefold(), folded, 1, 0)]
-    if not nearest:
-        return f"unknown {kind} '{name}'; none is expected here."
-    return f"unknown {kind} '{name}'. Did you mean '{nearest[0]}'? Valid: {', '.join(names)}."
+    for near in difflib.get_close_matches(str(name).casefold(), folded, n=1, cutoff=0):
+        return f"unknown {kind} '{name}'. Did you mean '{folded[near]}'? Valid: {', '.join(names)}."
+    return f"unknown {kind} '{name}'; none is expected here."
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Start the message of any `NhtError` with the `place` that has the mistake."""
+    try:
+        yield
+    except NhtError as error:
+        raise NhtError(f"{place}: {error}") from None

@@ -1,6 +1,8 @@
 """Writes that a crash cannot leave half done, and locks that it cannot leave behind."""
 
 import errno
+import hashlib
+import json
 import os
 import uuid
 import warnings
@@ -47,3 +49,13 @@ def locked(path: Path, wait: bool = True) -> Iterator[bool]:
             message = "this file system has no locks, so start only one sweep at a time."
             warnings.warn(message, stacklevel=1)
         yield free
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def as_json(content: object) -> str:
+    """Write JSON for a file in git: one value to a line, so that a change shows in a diff."""
+    return json.dumps(content, indent=1, ensure_ascii=False) + "\n"

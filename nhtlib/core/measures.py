@@ -11,9 +11,9 @@ FIT_ACCURACY = 0.99
 
 
 def fit_threshold(metrics: Any) -> Any:
-    """The training accuracy to reach, for one evaluation or a table of them.
+    """Return the training accuracy that counts as a fit, for one evaluation or a table of them.
 
-    With a spurious feature it is a share of what that feature alone would score.
+    With a spurious feature, it is 99% of what that feature alone would score.
     """
     return FIT_ACCURACY * metrics.get("train_spurious_acc", 1)
 

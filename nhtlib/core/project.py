@@ -1,9 +1,7 @@
 """Where a project keeps its files, and how its parameters, profiles and notebooks are read."""
 
 import copy
-import math
 import os
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -29,66 +27,59 @@ class Project:
 
     @classmethod
     def find(cls) -> "Project":
-        """The project that contains the working directory."""
+        """Find the project that contains the working directory."""
         here = Path.cwd()
         for folder in (here, *here.parents):
             if (folder / "params.yaml").is_file() and (folder / "profiles").is_dir():
                 return cls(folder)
-        raise NhtError(
-            f"no params.yaml and profiles/ in {here} or above it. Run this inside the project."
-        )
+        raise NhtError(f"no params.yaml and profiles/ in {here} or above. Run this in the project.")
 
     @cached_property
-    def _workspace(self) -> Path:
-        """The root, or if that is DVC's throwaway copy for an experiment, the project itself.
+    def store(self) -> Path:
+        """The folder that holds `runs/`, `weights/`, `raw/` and `cache/`.
 
-        So `dvc exp run --temp` and `--queue` share the store and the data, and their runs are kept.
+        DVC's throwaway copy for an experiment uses the real project's. So `dvc exp run --temp` and
+        `--queue` share the runs and the data sets, and the runs that they train are kept.
         """
-        temporary = (p for p in self.root.parents if p.parts[-3:] == (".dvc", "tmp", "exps"))
-        return next((folder.parents[2] for folder in temporary), self.root)
+        copies = (p for p in self.root.parents if p.parts[-3:] == (".dvc", "tmp", "exps"))
+        return next((folder.parents[2] for folder in copies), self.root) / self.data
 
     @property
     def runs(self) -> Path:
-        return self._workspace / self.data / "runs"
-
-    @property
-    def weights(self) -> Path:
-        return self._workspace / self.data / "weights"
-
-    @property
-    def raw(self) -> Path:
-        return self._workspace / "data" / "raw"
+        return self.store / "runs"
 
     @property
     def cache(self) -> Path:
-        return self._workspace / self.data / "cache"
-
-    @property
-    def backbones(self) -> Path:
-        return self.root / "profiles" / "backbones.json"
+        return self.store / "cache"
 
     @property
     def reports(self) -> Path:
         return self.root / "reports"
 
     def aside(self, name: str) -> "Project":
-        """The project with another store, in the cache, for runs that are trained again."""
+        """Return the project with another store, in the cache, for runs that are trained again."""
         return Project(self.root, f"{self.data}/cache/{name}/data")
 
     def notebooks(self) -> dict[str, Path]:
-        """Each section's notebook, in the paper's order: `03_weight_decay` is `weight_decay`."""
+        """Return each section's notebook by name, in order: `03_weight_decay` is `weight_decay`."""
         paths = sorted((self.root / "notebooks").glob("[0-9][0-9]_*.ipynb"))
         return {path.stem[3:]: path for path in paths}
 
     def section_name(self, given: str) -> str:
-        """`weight_decay`, from that, `03` or `03_weight_decay`."""
+        """Turn `03`, `03_weight_decay` or `weight_decay` into `weight_decay`."""
         for name, path in self.notebooks().items():
             if given in (name, path.stem) or given.zfill(2) == path.stem[:2]:
                 return name
         raise NhtError(unknown("section", given, self.notebooks()))
 
+    def built(self, name: str) -> Path:
+        """Return the path of a file in `reports/`, which an earlier stage must have written."""
+        if not (path := self.reports / name).exists():
+            raise NhtError(f"{self.show(path)} is missing. Run `dvc repro` first.")
+        return path
+
     def show(self, path: Path) -> str:
-        """`path` as a message should give it: relative to the project where it lies inside."""
+        """Format a path for a message: relative to the project, if it lies inside."""
         return str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)
 
     def params(self) -> dict[str, Any]:
@@ -108,22 +99,14 @@ class Project:
         return self._read(profiles[name])
 
     def staged(self) -> dict[str, Path]:
-        """The notebooks that are the paper's appendices: those in `dvc.yaml`, the summary last."""
-        stages = self._stages()
-        stages.pop("article", None)
+        """Return the notebooks that `dvc.yaml` runs, which leaves out any that is only a draft."""
+        stages = mapping(self._read(self.root / "dvc.yaml").get("stages"), "dvc.yaml")
         listed = mapping(stages.get("section"), "'section' in dvc.yaml").get("foreach") or {}
-        every = sorted(self.notebooks().items(), key=lambda item: item[0] == "summary")
-        return {name: path for name, path in every if name in (*listed, *stages)}
+        return {name: path for name, path in self.notebooks().items() if name in (*listed, *stages)}
 
-    def article(self) -> Path | None:
-        """The notebook that opens the paper, if `dvc.yaml` has a stage for one."""
-        return self.notebooks().get("article") if "article" in self._stages() else None
-
-    def section_parameters(
-        self, section: str, params: dict[str, Any] | None = None
-    ) -> dict[str, Any]:
-        """What the pipeline gives a notebook: its cell's plain values, under `params.yaml`'s."""
-        notebook, params = self.notebooks()[section], params or self.params()
+    def section_parameters(self, section: str) -> dict[str, Any]:
+        """Return a notebook's parameters: its cell's literals, overridden by `params.yaml`."""
+        notebook, params = self.notebooks()[section], self.params()
         values = cell_parameters(notebook)
         given = mapping(params.get(section), f"'{section}' in params.yaml")
         settable = values.keys() - {"profile"}
@@ -138,14 +121,14 @@ class Project:
                     raise NhtError(f"{section}.{name}: {unknown('parameter', inner, values[name])}")
         values |= given | ({"profile": params["profile"]} if "profile" in values else {})
         for name in (name for name in values if is_sweep(name) and values[name] is COMPUTED):
-            raise NhtError(
-                f"{notebook.name} computes '{name}', so it cannot be checked before it trains. "
-                f"Write it out in params.yaml, under '{section}'."
-            )
+            problem = f"{notebook.name} computes '{name}', so it cannot be checked before it trains"
+            raise NhtError(f"{problem}. Write it out in params.yaml, under '{section}'.")
         return {name: value for name, value in values.items() if value is not COMPUTED}
 
-    def _stages(self) -> dict[str, Any]:
-        return mapping(self._read(self.root / "dvc.yaml").get("stages"), "dvc.yaml")
+    def overrides(self, section: str) -> dict[str, Any]:
+        """Return the values in params.yaml that differ from those in the notebook's own cell."""
+        cell, values = cell_parameters(self.notebooks()[section]), self.section_parameters(section)
+        return {name: value for name, value in values.items() if value != cell[name]}
 
     def _read(self, path: Path) -> dict[str, Any]:
         where = self.show(path)
@@ -155,16 +138,6 @@ class Project:
 def offline() -> bool:
     """Whether `NHT_OFFLINE` forbids all downloads."""
     return os.environ.get("NHT_OFFLINE", "") not in ("", "0")
-
-
-def cores() -> int:
-    """The cores that this process may use, within a job's affinity and a container's quota."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    count = count or 1
-    with suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        count = min(count, math.ceil(quota / period))
-    return count
 
 
 def python_path() -> str:
@@ -189,6 +162,7 @@ def _load(text: str | bytes) -> Any:
 
 
 def mapping(value: object, where: object) -> dict[str, Any]:
+    """Return a YAML block as a dict, or raise an error that names `where` it is."""
     if value is not None and not isinstance(value, dict):
         raise NhtError(f"{where} must hold `name: value` pairs, not {value!r:.60}.")
     return dict(value or {})

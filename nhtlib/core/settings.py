@@ -1,11 +1,11 @@
 """Checked settings, with errors that name the parameter and the fix."""
 
 import typing
-from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Annotated, Any
 
-import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from nhtlib.core.errors import NhtError, unknown
 
@@ -19,25 +19,16 @@ Count = Annotated[int, BeforeValidator(_whole), Field(ge=1)]
 
 
 class Settings(BaseModel):
-    """Frozen and strict, except that 1, 1.0 and NumPy's numbers are the same value."""
+    """A frozen set of fields, which refuses unknown names, wrong types, NaN and infinity."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 
-    @field_validator("*", mode="before")
-    @classmethod
-    def _plain(cls, value: object) -> object:
-        if isinstance(value, np.generic):
-            value = value.item()
-        return value + 0.0 if isinstance(value, float) else value  # -0.0 becomes 0.0
 
-
-S = TypeVar("S", bound=Settings)
-
-
-def validate(model: type[S], fields: Mapping[str, Any]) -> S:
-    """Build `model` from `fields`, or raise one short error that lists every problem."""
+@contextmanager
+def explained(model: type[Settings]) -> Iterator[None]:
+    """Turn pydantic's report on a `model` into one short error that lists every problem."""
     try:
-        return model.model_validate(dict(fields))
+        yield
     except ValidationError as error:
         raise NhtError(" ".join(_explain(model, problem) for problem in error.errors())) from None
 

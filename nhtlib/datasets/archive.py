@@ -1,17 +1,16 @@
-"""Finds copies of a data set, and reads their files in place. Nothing is ever unpacked."""
+"""Finds copies of a data set, and unpacks those that are archives."""
 
+import gzip
 import lzma
 import os
 import re
 import tarfile
+import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
-from io import FileIO
-from pathlib import Path, PurePosixPath
-from typing import IO
+from pathlib import Path
 
 from nhtlib.core.errors import NhtError
 
@@ -22,11 +21,12 @@ _SIGNS = {
     "celeba": (r"celeb[-_]?a", ("list_attr_celeba.*", "Anno/list_attr_celeba.*")),
     "reviews": (r"cad[-_]sentiment|counterfactually", ("new/dev.tsv", "sentiment/new/dev.tsv")),
 }
-_Entry = tuple[str, Callable[[], IO[bytes]]]
+_NOT_AN_ARCHIVE = (EOFError, tarfile.TarError, zipfile.BadZipFile)
+_BAD_COMPRESSION = (gzip.BadGzipFile, lzma.LZMAError, zlib.error)
 
 
 def copies(task: str, folder: Path, depth: int = 2) -> Iterator[Path]:
-    """`folder` if it is a copy; else the copies and archives so named, up to `depth` below it."""
+    """Yield `folder` if it is a copy, or else the copies and archives up to `depth` below it."""
     pattern, marks = _SIGNS[task]
     if not (folder.is_dir() and os.access(folder, os.R_OK | os.X_OK)):
         return
@@ -41,112 +41,63 @@ def copies(task: str, folder: Path, depth: int = 2) -> Iterator[Path]:
                 yield Path(entry)
 
 
-def is_web_page(start: bytes) -> bool:
-    return start[:512].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<")
-
-
-def files(
-    path: Path, wanted: Callable[[PurePosixPath], bool], inner: str | None = None
-) -> Iterator[tuple[PurePosixPath, bytes]]:
-    """The name and content of each `wanted` file. Hidden files and macOS's litter are skipped.
-
-    An archive named `inner` that lies within is read too, as if it had been unpacked there.
-    """
-    with _explained(path):
-        yield from _wanted(path, _folder(path) if path.is_dir() else _on_disk(path), wanted, inner)
-
-
-def file_names(folder: Path) -> list[PurePosixPath]:
-    """The files in `folder`, with none of them read."""
-    return [name for entry, _ in _folder(folder) if not _hidden(name := PurePosixPath(entry))]
-
-
-def _hidden(name: PurePosixPath) -> bool:
-    return any(part.startswith((".", "__MACOSX")) for part in name.parts)
+def files_in(folder: Path) -> list[Path]:
+    """List the files below `folder`, through links, without hidden files and macOS's litter."""
+    found, visited = [], set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in visited:  # a link may lead in a circle
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        found += [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
+    return found
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (FileNotFoundError, PermissionError) as error:
-        raise NhtError(f"cannot read {error.filename}: {error.strerror}.") from None
-    except (
-        OSError,
-        EOFError,
-        tarfile.TarError,
-        zipfile.BadZipFile,
-        lzma.LZMAError,
-        zlib.error,
-    ) as error:
-        raise NhtError(f"{path} is cut off or damaged ({error}). Download it again.") from None
+def unpacked(path: Path, scratch: Path | None = None) -> Iterator[Path]:
+    """Yield a temporary folder with the files of the copy `path`, which is left as it is.
+
+    The folder is made in `scratch`. An error that names a file in it is made to name `path`.
+    """
+    with tempfile.TemporaryDirectory(prefix=".unpacked", dir=scratch) as temporary:
+        folder = Path(temporary, "copy")
+        try:
+            if path.is_dir():
+                folder.symlink_to(path.absolute())
+            else:
+                _unpack(path, folder)
+            # CelebA's authors hand out its images as an archive within the copy.
+            for inner in (file for file in files_in(folder) if file.name == "img_align_celeba.zip"):
+                if not inner.with_suffix("").is_dir():
+                    _unpack(inner, Path(temporary, "faces"))
+            yield Path(temporary)
+        except NhtError as error:
+            message = str(error).replace(str(folder), temporary).replace(temporary, str(path))
+            raise NhtError(message) from None
 
 
-def _wanted(
-    path: Path,
-    entries: Iterator[_Entry],
-    wanted: Callable[[PurePosixPath], bool],
-    inner: str | None,
-) -> Iterator[tuple[PurePosixPath, bytes]]:
-    for entry, opened in entries:
-        name = PurePosixPath(entry.replace("\\", "/"))
-        if name.is_absolute() or ".." in name.parts:
-            raise NhtError(
-                f"{path} holds a path outside its own folder ({entry}). Get a fresh copy."
-            )
-        if _hidden(name):
-            continue
-        if name.name == inner:
-            with opened() as file, _explained(path / name):
-                nested = _wanted(path / name, _archive(path / name, file), wanted, None)
-                yield from ((name / below, content) for below, content in nested)
-        elif wanted(name):
-            with opened() as file:
-                yield name, file.read()
-
-
-def _folder(path: Path) -> Iterator[_Entry]:
-    visited = set()
-    for folder, below, names in os.walk(path, followlinks=True):
-        if (real := os.path.realpath(folder)) in visited:
-            below.clear()
-            continue
-        visited.add(real)
-        for name in names:
-            file = Path(folder, name)
-            yield file.relative_to(path).as_posix(), partial(FileIO, file)
-
-
-def _on_disk(path: Path) -> Iterator[_Entry]:
+def refuse_web_page(path: Path, expected: str) -> None:
+    """Raise if a server's error or quota page was saved as `path`, in place of the `expected`."""
     with path.open("rb") as file:
-        yield from _archive(path, file)
+        if file.read(512).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+            raise NhtError(f"{path} is a web page, not {expected}. Download it again.")
 
 
-def _archive(path: Path, file: IO[bytes]) -> Iterator[_Entry]:
-    start = file.read(512)
-    file.seek(0)
-    if is_web_page(start):
-        raise NhtError(
-            f"{path} is a web page, not an archive: the server sent an error or quota page. "
-            "Delete it and download it again."
-        )
-    if start.startswith(b"PK\x03\x04"):
-        with zipfile.ZipFile(file) as zipped:
-            # In the order of storage: seeking backwards in a nested archive is slow.
-            for info in sorted(zipped.infolist(), key=lambda info: info.header_offset):
-                if not info.is_dir():
-                    yield info.filename, partial(zipped.open, info)
-        return
+def _unpack(path: Path, folder: Path) -> None:
+    """Both libraries keep every member inside `folder`."""
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        raise NhtError(f"cannot read {path}. Give an archive, or a folder that holds a copy.")
+    refuse_web_page(path, "an archive")
     try:
-        tar = tarfile.open(fileobj=file)  # noqa: SIM115 (closed below, outside this handler)
-    except tarfile.ReadError:
-        raise NhtError(
-            f"{path} is not a readable tar or zip archive. Give the archive or its unpacked "
-            "folder, or download it again."
-        ) from None
-    with tar:
-        for member in tar:
-            if member.isfile() and (content := tar.extractfile(member)):
-                yield member.name, content.__enter__
-        while tar.fileobj.read(2**20):  # the compression's checksum comes last
-            pass
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as zipped:
+                zipped.extractall(folder)
+        else:
+            with tarfile.open(path) as tar:
+                tar.extractall(folder, filter="data")
+                tar.fileobj.read(-1)  # the compression's checksum comes last
+    except tarfile.FilterError as error:
+        raise NhtError(f"{path} holds {error.tarinfo.name}, a path outside its folder.") from None
+    except _NOT_AN_ARCHIVE + _BAD_COMPRESSION:
+        raise NhtError(f"{path} is cut off, or no tar or zip archive. Download it again.") from None

@@ -1,15 +1,15 @@
 """The form in which an image data set reaches training, and generated images in that form."""
 
 import zlib
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 
 class Split(NamedTuple):
-    images: NDArray[np.uint8]  # (count, height, width, 3), RGB
-    labels: NDArray[np.int64]  # (count,)
+    images: np.ndarray  # (count, height, width, 3), RGB
+    labels: np.ndarray  # (count,)
 
 
 class Images(NamedTuple):
@@ -20,9 +20,17 @@ class Images(NamedTuple):
 class Grouped(NamedTuple):
     """Images or their features, with attributes, any two of which divide them into groups."""
 
-    images: NDArray[Any]  # (count, size, size, 3) in RGB bytes, or (count, features) in float32
-    attributes: NDArray[np.uint8]  # (count, attributes), in the order of ATTRIBUTES
-    split: NDArray[np.uint8]  # (count,), an index into SPLITS
+    images: np.ndarray  # (count, size, size, 3) in RGB bytes, or (count, features) in float32
+    attributes: np.ndarray  # (count, attributes), in the order of ATTRIBUTES
+    split: np.ndarray  # (count,), an index into SPLITS
+
+
+class Labels(NamedTuple):
+    """What a table says of each example, before its pixels are read."""
+
+    names: list[str]  # an image's `<folder>/<file>`, or a review's text
+    attributes: np.ndarray
+    split: np.ndarray
 
 
 Data = Images | Grouped
@@ -45,21 +53,25 @@ ATTRIBUTES = {
 }
 
 
-def groups(
-    attributes: NDArray[np.uint8], task: str, first: str, second: str, values: int = 2
-) -> NDArray[np.int64]:
-    """Each image's group: its `first` attribute times the `values` of its `second`, plus that."""
-    high, low = (attributes[:, ATTRIBUTES[task].index(name)] for name in (first, second))
-    return values * high.astype(np.int64) + low
+def arrays_of(data: Data) -> dict[str, np.ndarray]:
+    """Name each array of a data set, as the cache's files are named."""
+    if isinstance(data, Grouped):
+        return data._asdict()
+    splits = data._asdict().items()
+    return {f"{s}_{name}": array for s, split in splits for name, array in split._asdict().items()}
 
 
-def reads(task: str) -> str:
-    """What a backbone has to read for this data set."""
-    return "text" if task == "reviews" else "images"
+def groups(attributes: np.ndarray, task: str, pair: Iterable[str], values: int = 2) -> np.ndarray:
+    """Number each image's group: its label times `values`, plus its spurious attribute.
+
+    `pair` names those two among the data set's attributes. The second has `values` values.
+    """
+    label, spurious = (attributes[:, ATTRIBUTES[task].index(name)] for name in pair)
+    return values * label.astype(np.int64) + spurious
 
 
 def stream(purpose: str, *numbers: int) -> np.random.RandomState:
-    """An independent generator for each `purpose`, seed and epoch.
+    """Make an independent random generator for this `purpose`, seed and epoch.
 
     No generator lives across steps, so a resumed run needs no random state, and every device
     sees the same batches. NumPy has frozen `RandomState`; its newer generators may change.
@@ -68,6 +80,7 @@ def stream(purpose: str, *numbers: int) -> np.random.RandomState:
 
 
 def stand_in(task: str, size: int = 32) -> Data:
+    """Generate a small data set in the form that `task` needs, for the smoke profile and tests."""
     if task == "head":  # its `size` features are the pixels of small images
         data = _grouped(2, 4)
         pixels = data.images.reshape(len(data.images), -1)

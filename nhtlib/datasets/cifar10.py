@@ -1,85 +1,64 @@
-"""Reads a copy of CIFAR-10 (Krizhevsky, 2009), packed or unpacked, in any of its layouts."""
+"""Reads a copy of CIFAR-10 (Krizhevsky, 2009), in any of its layouts."""
 
 import io
 import pickle
 import re
-from collections import defaultdict
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nhtlib.core.errors import NhtError
-from nhtlib.datasets.archive import files
+from nhtlib.datasets.archive import files_in
 from nhtlib.datasets.arrays import Images, Split
 from nhtlib.datasets.pixels import open_image
 
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 _BATCHES = (*(f"data_batch_{number}" for number in range(1, 6)), "test_batch")
+_IMAGE = re.compile(rf"/(train|test)/({'|'.join(CLASSES)})/[^/]+\.(jpe?g|png)$")
 _PIXELS = 3 * 32 * 32
 
 
-def read_cifar10(path: Path) -> Images:
+def read_cifar10(folder: Path) -> Images:
     """Read Python batches, binary batches, or `{train,test}/<class>/` folders of images."""
-    copies: dict[tuple[PurePosixPath, bool], dict[PurePosixPath, bytes]] = defaultdict(dict)
-    for name, content in files(path, lambda name: _is_batch(name) or _is_image(name)):
-        top = name.parent if _is_batch(name) else name.parents[2]
-        copies[top, _is_batch(name)][name] = content
-    if not copies:
-        raise NhtError(
-            f"{path} holds no CIFAR-10: expected data_batch_1 (or data_batch_1.bin), "
-            "or train/<class>/ and test/<class>/ folders of images."
-        )
-    if len(copies) > 1:
-        tops = ", ".join(sorted(str(top) for top, _ in copies))
-        raise NhtError(f"{path} holds several copies of CIFAR-10 ({tops}). Name one of them.")
-    (((_, batched), contents),) = copies.items()
-    data = _from_batches(path, contents) if batched else _from_images(path, contents)
-    for split_name, split in data._asdict().items():
+    files = files_in(folder)
+    batches = [file for file in files if file.name.removesuffix(".bin") in _BATCHES]
+    images = [file for file in files if _IMAGE.search(file.as_posix().lower())]
+    tops = sorted({*(file.parent for file in batches), *(file.parents[2] for file in images)})
+    if not tops:
+        expected = "data_batch_1 (or data_batch_1.bin), or train/<class>/ and test/<class>/"
+        raise NhtError(f"{folder} holds no CIFAR-10: expected {expected}.")
+    if len(tops) > 1 or (batches and images):
+        raise NhtError(f"{folder} holds several copies of CIFAR-10, such as {tops[-1]}. Name one.")
+    if batches:
+        data = _from_batches(folder, {file.stem: file for file in batches})
+    else:
+        data = Images(_from_images(images, "train"), _from_images(images, "test"))
+    for name, split in data._asdict().items():
         for label in np.setdiff1d(range(len(CLASSES)), split.labels):
-            raise NhtError(f"{path} has no {split_name} image of class '{CLASSES[label]}'.")
+            raise NhtError(f"{folder} has no {name} image of class '{CLASSES[label]}'.")
     return data
 
 
-def _is_batch(name: PurePosixPath) -> bool:
-    return name.name.removesuffix(".bin") in _BATCHES
+def _from_images(files: list[Path], split: str) -> Split:
+    files = sorted((f for f in files if f.parts[-3].lower() == split), key=lambda f: str(f).lower())
+    images = np.empty((len(files), 32, 32, 3), np.uint8)
+    for index, file in enumerate(files):
+        if (image := open_image(file)).size != (32, 32):
+            raise NhtError(f"{file} is {image.width} x {image.height} pixels, not 32 x 32.")
+        images[index] = np.asarray(image)
+    return Split(images, np.array([CLASSES.index(f.parent.name.lower()) for f in files], np.int64))
 
 
-def _is_image(name: PurePosixPath) -> bool:
-    pattern = rf"(.*/)?(train|test)/({'|'.join(CLASSES)})/[^/]+\.(jpe?g|png)"
-    return re.fullmatch(pattern, str(name).lower()) is not None
-
-
-def _from_images(path: Path, contents: dict[PurePosixPath, bytes]) -> Images:
-    splits = []
-    for split in Images._fields:
-        names = [name for name in contents if name.parts[-3].lower() == split]
-        names.sort(key=lambda name: str(name).lower())
-        images = np.empty((len(names), 32, 32, 3), np.uint8)
-        for index, name in enumerate(names):
-            images[index] = _decode(path / name, contents[name])
-        labels = [CLASSES.index(name.parts[-2].lower()) for name in names]
-        splits.append(Split(images, np.array(labels, np.int64)))
-    return Images(*splits)
-
-
-def _decode(where: Path, content: bytes) -> NDArray[np.uint8]:
-    image = open_image(where, content)
-    if image.size != (32, 32):
-        raise NhtError(f"{where} is {image.width} x {image.height} pixels, not 32 x 32.")
-    return np.asarray(image)
-
-
-def _from_batches(path: Path, contents: dict[PurePosixPath, bytes]) -> Images:
-    names = {name.stem: name for name in contents}
-    if missing := [batch for batch in _BATCHES if batch not in names]:
-        raise NhtError(f"{path} lacks {', '.join(missing)}. Download or unpack it again.")
-    *train, test = (_batch(path / names[batch], contents[names[batch]]) for batch in _BATCHES)
+def _from_batches(folder: Path, files: dict[str, Path]) -> Images:
+    if missing := [name for name in _BATCHES if name not in files]:
+        raise NhtError(f"{folder} lacks {', '.join(missing)}. Download or unpack it again.")
+    *train, test = (_batch(files[name]) for name in _BATCHES)
     return Images(Split(*map(np.concatenate, zip(*train, strict=True))), test)
 
 
-def _batch(where: Path, content: bytes) -> Split:
+def _batch(where: Path) -> Split:
+    content = where.read_bytes()
     try:
         if where.suffix == ".bin":
             records = np.frombuffer(content, np.uint8).reshape(-1, 1 + _PIXELS)
@@ -109,7 +88,7 @@ class _Inert:
             _, shape, dtype, fortran, content = state
             self.arguments = content, dtype, shape, "F" if fortran else "C"
 
-    def array(self) -> NDArray[np.uint8]:
+    def array(self) -> np.ndarray:
         content, dtype, shape, order, *axes = self.arguments
         if dtype.arguments[0] not in ("u1", b"u1"):
             raise ValueError("its pixels are not unsigned bytes")

@@ -12,15 +12,14 @@ from PIL import Image
 
 from nhtlib.core.errors import NhtError
 from nhtlib.core.project import Project
-from nhtlib.datasets.archive import file_names
-from nhtlib.datasets.arrays import SPLITS, STAND_IN_FEATURES, Grouped, groups, stand_in
-from nhtlib.datasets.backbone import Backbone
+from nhtlib.datasets.archive import files_in
+from nhtlib.datasets.arrays import SPLITS, STAND_IN_FEATURES, Grouped, Labels, groups, stand_in
+from nhtlib.datasets.backbone import Backbone, features
 from nhtlib.datasets.cache import prepare
-from nhtlib.datasets.editions import Source, fingerprint
-from nhtlib.datasets.features import features
-from nhtlib.datasets.grouped import Labels
-from nhtlib.datasets.own_labels import Table, read_class_folders, read_table
-from nhtlib.datasets.pixels import decode, image_files, is_image, joint_fingerprint, open_image
+from nhtlib.datasets.editions import Source, fingerprint, joint_fingerprint
+from nhtlib.datasets.own_labels import Table, class_folders, labelled
+from nhtlib.datasets.own_table import table_of_files
+from nhtlib.datasets.pixels import decode, is_image, open_image
 
 _SHOWN = 256  # the longer side of a picture
 
@@ -43,38 +42,30 @@ class OwnImages:
     _open: Callable[[str], Image.Image] = field(default=Image.open, repr=False)
 
     def picture(self, split: str, group: int, number: int) -> tuple[str, Image.Image]:
-        """The name and a small copy of an image, by its place in `Results.predictions(split)`."""
+        """Return an image's name and a small copy, by its place in `Results.predictions(split)`."""
         image = self._open(name := self._files[split, group][number])
         image.thumbnail((_SHOWN, _SHOWN))
         return name, image
 
 
 def read_folder(
-    project: Project,
-    folder: Path,
-    table: Path | None,
-    columns: Mapping[str, str],
-    size: int,
-    backbone: str | None,
+    project: Project, folder: Path, found: Table, size: int, backbone: str | None
 ) -> OwnImages:
-    """Cache the images at `size`, or else their features through `backbone`."""
-    found = _labels(folder, table, columns)
+    """Cache the images that were `found` at `size`, or else their features through `backbone`."""
     labels = found.labels
+    files = [folder / name for name in labels.names]
     if backbone:
-        model, entries = Backbone(project, backbone, "images"), image_files(folder, labels, str)
-        vectors, digests = features(project, model, entries, len(labels.names))
+        vectors, digests = features(project, model := Backbone(project, backbone, "folder"), files)
         edition, (sha256, count) = joint_fingerprint(labels, digests), model.pin
         source = Source("folder", edition, count, backbone, sha256)
         prepare(project, source, Grouped(vectors, labels.attributes, labels.split))
     else:
         project.cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=project.cache) as waiting:
-            decode(folder, labels, size, pixels := Path(waiting, "images.npy"), name_of=str)
+            decode(files, size, pixels := Path(waiting, "images.npy"))
             data = Grouped(np.load(pixels, "r"), labels.attributes, labels.split)
             prepare(project, source := Source("folder", fingerprint(data), size), data)
-    return _described(
-        source, found, lambda name: open_image(folder / name, (folder / name).read_bytes(), _SHOWN)
-    )
+    return _described(source, found, lambda name: open_image(folder / name, _SHOWN))
 
 
 def example_folder(size: int, backbone: str | None) -> OwnImages:
@@ -90,18 +81,18 @@ def example_folder(size: int, backbone: str | None) -> OwnImages:
     return _described(source, table, lambda name: Image.fromarray(data.images[int(name)]))
 
 
-def _labels(folder: Path, table: Path | None, columns: Mapping[str, str]) -> Table:
+def label_images(folder: Path, table: Path | None, columns: Mapping[str, str]) -> Table:
+    """Label the images in `folder` from a `table`, or else by their class folders."""
     if not folder.is_dir():
         raise NhtError(f"{folder} is not a folder. Give the one that holds the images.")
-    names = sorted(str(name) for name in file_names(folder) if folder / name != table)
+    names = sorted(str(file.relative_to(folder)) for file in files_in(folder) if file != table)
     images = [name for name in names if is_image(folder / name)]
     if not images:
         such = f", such as {names[0]}" if names else ""
-        raise NhtError(
-            f"{folder} holds no image that Pillow opens, and {len(names):,} other files{such}. "
-            "Unpack any archive, and save HEIC or raw photographs as JPEG."
-        )
-    found = read_table(table, images, columns) if table else read_class_folders(folder, images)
+        problem = f"{folder} holds no image that Pillow opens, and {len(names):,} other files{such}"
+        raise NhtError(f"{problem}. Unpack any archive, and save HEIC or raw photographs as JPEG.")
+    read = table_of_files(table, images, columns) if table else class_folders(folder, images)
+    found = labelled(table or folder, *read)
     left_out = {
         "not in the table" if table else "in no class folder": set(images) - {*found.labels.names},
         "no image that Pillow opens": set(names) - set(images),
@@ -115,7 +106,7 @@ def _labels(folder: Path, table: Path | None, columns: Mapping[str, str]) -> Tab
 def _described(source: Source, found: Table, opened: Callable[[str], Image.Image]) -> OwnImages:
     (names, attributes, split), labels, values, notes = found
     table = pd.MultiIndex.from_product([labels, values], names=["label", "group"]).to_frame(False)
-    group = groups(attributes, source.task, "label", "group", len(values))
+    group = groups(attributes, source.task, ["label", "group"], len(values))
     for number, name in enumerate(SPLITS):
         table[name] = np.bincount(group[split == number], minlength=len(table))
     files: dict[tuple[str, int], list[str]] = {}

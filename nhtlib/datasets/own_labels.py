@@ -1,7 +1,6 @@
 """The label, group and split of a user's images: from a table, or from the names of folders."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 from unicodedata import normalize
@@ -9,9 +8,8 @@ from unicodedata import normalize
 import numpy as np
 
 from nhtlib.core.errors import NhtError
-from nhtlib.datasets.arrays import MOST_GROUPS
-from nhtlib.datasets.grouped import Labels
-from nhtlib.datasets.own_table import Row, plain, table_of_files
+from nhtlib.datasets.arrays import MOST_GROUPS, Labels
+from nhtlib.datasets.own_table import Row, plain
 
 _SPLIT_WORDS = {"train": 0, "training": 0, "test": 2, "testing": 2}
 _SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation", "dev"), 1)
@@ -26,13 +24,8 @@ class Table(NamedTuple):
     notes: list[str]
 
 
-def read_table(path: Path, images: Iterable[str], given: Mapping[str, str]) -> Table:
-    """`images` are the paths within the image folder. `given` names the column for a role."""
-    return _labelled(path, *table_of_files(path, images, given))
-
-
-def read_class_folders(folder: Path, images: list[str]) -> Table:
-    """From `<class>/`, `<split>/<class>/` or `<class>/<split>/`, and all that lies below them."""
+def class_folders(folder: Path, images: list[str]) -> tuple[dict[str, Row], list[str]]:
+    """Label `images` by their folders: `<class>/`, `<split>/<class>/` or `<class>/<split>/`."""
     above = {name: PurePosixPath(name).parts[:-1] for name in images}
     while len(tops := {parts[0] for parts in above.values() if parts}) == 1:
         above = {name: parts[1:] for name, parts in above.items()}  # as a ZIP file unpacks
@@ -50,23 +43,21 @@ def read_class_folders(folder: Path, images: list[str]) -> Table:
         if len(parts) >= len(roles) and (roles[0] == "label" or parts[0] in splits)
     }
     if not rows:
-        raise NhtError(
-            f"{folder} has no class folders. Put each class's images in a folder of its own, "
-            "or list their labels in a CSV file and give that as `labels`."
-        )
+        fix = "Put each class's images in a folder, or list their labels in a CSV file, `labels`."
+        raise NhtError(f"{folder} has no class folders. {fix}")
     layout = "/".join(f"<{role}>" for role in roles)
-    return _labelled(folder, rows, [f"Read the folders as {layout}/. Each label is one group."])
+    return rows, [f"Read the folders as {layout}/. Each label is one group."]
 
 
-def _labelled(path: Path, by_file: dict[str, Row], notes: list[str]) -> Table:
+def labelled(path: Path, by_file: dict[str, Row], notes: list[str]) -> Table:
+    """Number the labels, groups and splits that were read from `path`, and hold out images."""
     names = sorted(by_file)
     rows = [by_file[name] for name in names]
     (label_names, label), (group_names, group) = (_coded(rows, r) for r in ("label", "group"))
     if len(label_names) < 2 or len(label_names) * len(group_names) > MOST_GROUPS:
-        raise NhtError(
-            f"{path} has {len(label_names):,} labels and {len(group_names):,} groups. It needs at "
-            f"least 2 labels, and at most {MOST_GROUPS} pairs of the two. {notes[0]}"
-        )
+        has = f"{path} has {len(label_names):,} labels and {len(group_names):,} groups"
+        needs = f"at least 2 labels, and at most {MOST_GROUPS} pairs of the two"
+        raise NhtError(f"{has}. It needs {needs}. {notes[0]}")
 
     split = np.array(list(map(_split, rows)), np.uint8)
     drawn = {1: "validation", 2: "test"} if "split" not in rows[0].cells else {1: "validation"}
@@ -74,12 +65,9 @@ def _labelled(path: Path, by_file: dict[str, Row], notes: list[str]) -> Table:
         _hold_out(split, label * len(group_names) + group, names, list(drawn))
         sets = " and for ".join(drawn.values())
         notes.append(f"{_HELD_OUT:.0%} of each group's training images are held out for {sets}.")
-    for number, name in enumerate(label_names):
-        for part, word in enumerate(("training", "validation")):
-            if not (split[label == number] == part).any():
-                raise NhtError(
-                    f"{path}: label {name!r} has no {word} image. Add some, or correct its name."
-                )
+    for part, word in enumerate(("training", "validation")):
+        for name in np.delete(label_names, label[split == part]).tolist():
+            raise NhtError(f"{path}: label {name!r} has no {word} image. Add some, or rename it.")
     attributes = np.stack([label, group], axis=1).astype(np.uint8)
     return Table(Labels(names, attributes, split), label_names, group_names, notes)
 
@@ -96,15 +84,13 @@ def _coded(rows: list[Row], role: str) -> tuple[list[str], np.ndarray]:
 
 
 def _split(row: Row) -> int:
-    if (word := plain(row.cells.get("split", "train")).lower()) not in _SPLITS:
-        raise NhtError(
-            f"{row.at}: split is {row.cells['split']!r}. Use train, val and test, or 0 to 2."
-        )
+    if (word := plain(cell := row.cells.get("split", "train")).lower()) not in _SPLITS:
+        raise NhtError(f"{row.at}: split is {cell!r}. Use train, val and test, or 0 to 2.")
     return _SPLITS[word]
 
 
 def _hold_out(split: np.ndarray, group: np.ndarray, names: list[str], parts: list[int]) -> None:
-    """By a hash of the name, so that neither the rows' order nor a seed moves an image."""
+    """Move a share of each group to the splits `parts`, chosen by a hash of each name."""
     for each in np.unique(group):
         rows = np.flatnonzero((group == each) & (split == 0)).tolist()
         rows.sort(key=lambda row: hashlib.sha256(names[row].encode(errors="replace")).digest())

@@ -8,10 +8,14 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 from unicodedata import normalize
 
-from nhtlib.core.delimited import Line, find_header, table_rows
+import numpy as np
+import pandas as pd
+
 from nhtlib.core.errors import NhtError, unknown
+from nhtlib.datasets.tables import named, read_cells
 
 MAX_BYTES = 100 * 10**6
+_NAME_ONE = "name one column, as in columns = {'%s': 'NAME'}."
 _SPELLINGS = {
     "file": r"(image|img)?(file(name|path)?|path)|(image|img)(id|name)?",
     "label": r"(class)?label|class(name)?|y|target|category",
@@ -28,13 +32,13 @@ class Row(NamedTuple):
 def table_of_files(
     path: Path, images: Iterable[str], given: Mapping[str, str]
 ) -> tuple[dict[str, Row], list[str]]:
-    """The row of each of the `images` that is listed, and notes on how the table was read."""
+    """Return the row of each of the `images` that is listed, and notes on how it was read."""
     rows, notes = _rows(path, given)
     images, by_file, lines = list(images), {}, dict[str, int]()
     # A name is first sought as it is written, then in any letter case.
     spellings = partial(normalize, "NFC"), lambda name: normalize("NFC", name.casefold())
     finders = [_Finder(images, spelling) for spelling in spellings]
-    for line, cells in rows:
+    for line, cells in rows.to_dict("index").items():
         at, cell = f"{path}, line {line}", cells["file"]
         found = next(filter(None, (find(cell) for find in finders)), [])
         if not found:
@@ -49,69 +53,56 @@ def table_of_files(
 
 
 def plain(cell: str) -> str:
-    """A spreadsheet may save 1 as 1.0, and macOS an accent apart from its letter. 1,000 stays."""
+    """Undo what saving does to a cell: 1 may become 1.0, and an accent may leave its letter."""
     return re.sub(r"^(-?\d+)[.,](?!000$)0+$", r"\1", " ".join(normalize("NFC", cell).split()))
 
 
-def _rows(
-    path: Path, given: Mapping[str, str]
-) -> tuple[list[tuple[int, dict[str, str]]], list[str]]:
+def _rows(path: Path, given: Mapping[str, str]) -> tuple[pd.DataFrame, list[str]]:
+    """Return a table with a column for each role that the file has, and notes on reading it."""
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         raise NhtError(f"{path} is not a file of up to {MAX_BYTES / 1e6:.0f} MB. Give a CSV file.")
-    content = path.read_bytes()
-    (top, header), separator = find_header(
-        path, content, lambda name: name in given.values() or bool(_role(name))
-    )
-    lines = [line for line in table_rows(path, content, separator, top) if line[1] != header]
+    cells = read_cells(path, lambda name: name in given.values() or bool(_role(name)))
+    header = [name.removeprefix("#").strip() for name in cells.head(1).to_numpy().flat]
     places = _places(path, header, given)
-    one_hot = [] if "label" in places else _one_hot(header, lines, places)
-    if "file" not in places or not ("label" in places or one_hot):
-        raise _unclear(path, header, "label" if "file" in places else "file", "no")
-    rows = []
-    for line, cells in lines:
-        if any(cells[len(header) :]):
-            raise NhtError(
-                f"{path}, line {line} has {len(cells)} values under {len(header)} names. "
-                "Put quotes round any value that holds the separator."
-            )
-        row = {role: "".join(cells[place : place + 1]) for role, place in places.items()}
-        if one_hot:
-            for place in (place for place in one_hot if _tick(cells, place) is None):
-                raise NhtError(f"{path}, line {line}: {header[place]!r} is neither 0 nor 1.")
-            ticked = [header[place] for place in one_hot if _tick(cells, place)]
-            if len(ticked) != 1:
-                raise NhtError(
-                    f"{path}, line {line} has a 1 in {len(ticked)} of the columns of classes, not "
-                    "in one. Correct it, or name one column, as in columns = {'label': 'NAME'}."
-                )
-            row["label"] = ticked[0]
-        for role in (role for role, cell in row.items() if not cell):
-            raise NhtError(f"{path}, line {line} has no {role}. Fill it in, or remove the line.")
-        rows.append((line, row))
-    if not rows:
+    if "file" not in places:
+        raise _unclear(path, header, "file", "no")
+    table = named(path, cells[cells.ne(cells.iloc[0]).any(axis=1)], header)  # it may recur
+    if table.empty:
         raise NhtError(f"{path} lists no image. Add a line for each, below the header.")
+    rows = table.iloc[:, list(places.values())].set_axis(list(places), axis=1)
+    spare = [n for n, name in enumerate(header) if name and n not in places.values()]
+    others = table.iloc[:, spare]
     taken = [f"{header[place]!r} as the {role}" for role, place in places.items()]
-    taken += [f"{len(one_hot)} columns of 0 and 1 as the label"] if one_hot else []
-    used = {*places.values(), *one_hot}
-    unused = ", ".join(repr(name) for n, name in enumerate(header) if name and n not in used)
+    if "label" not in places:
+        rows["label"], used = _one_hot(path, header, others)
+        others = others.drop(columns=used)
+        taken.append(f"{len(used)} columns of 0 and 1 as the label")
+    for line, role in _where(rows.eq("")):
+        raise NhtError(f"{path}, line {line} has no {role}. Fill it in, or remove the line.")
+    unused = ", ".join(map(repr, others.columns))
     return rows, [f"Read {', '.join(taken)}.", *([f"Not used: {unused}."] if unused else [])]
 
 
-def _one_hot(header: list[str], lines: list[Line], taken: dict[str, int]) -> list[int]:
-    """The places of the columns that hold 0 and 1, but for a few slips, if there are several."""
-    free = [place for place, name in enumerate(header) if name and place not in taken.values()]
-    slips = {place: sum(_tick(cells, place) is None for _, cells in lines) for place in free}
-    found = [place for place in free if slips[place] <= len(lines) / 10]
-    return found if len(found) > 1 else []
+def _one_hot(path: Path, header: list[str], table: pd.DataFrame) -> tuple[pd.Series, list[str]]:
+    """Return each row's label from several columns of 0 and 1, and those columns' names."""
+    words = table.map(lambda cell: plain(cell).lower())
+    ticks = words.replace({"true": "1", "false": "0", "": "0"}).apply(
+        pd.to_numeric, errors="coerce"
+    )
+    ticks = ticks.loc[:, ticks.isin([0, 1]).mean().to_numpy() >= 0.9]  # but for a few slips
+    if ticks.shape[1] < 2:
+        raise _unclear(path, header, "label", "no")
+    for line, name in _where(~ticks.isin([0, 1])):
+        raise NhtError(f"{path}, line {line}: {name!r} is neither 0 nor 1.")
+    for line, count in ticks.sum(axis=1).loc[lambda ones: ones != 1].items():
+        problem = f"line {line} has a 1 in {count:.0f} of the columns of classes, not in one"
+        raise NhtError(f"{path}, {problem}. Correct it, or {_NAME_ONE % 'label'}")
+    return ticks.idxmax(axis=1), list(ticks.columns)
 
 
-def _tick(cells: list[str], place: int) -> bool | None:
-    """Whether a cell is 1 or 0, however that is written; None if it is neither. A blank is 0."""
-    cell = "".join(cells[place : place + 1]).lower() or "0"
-    try:
-        return {1.0: True, 0.0: False}[float({"true": "1", "false": "0"}.get(cell, plain(cell)))]
-    except (ValueError, KeyError):
-        return None
+def _where(flags: pd.DataFrame) -> list[tuple[int, str]]:
+    """List the line and the column of each true cell."""
+    return [(flags.index[row], flags.columns[n]) for row, n in np.argwhere(flags.to_numpy())]
 
 
 def _role(name: str) -> str | None:
@@ -140,14 +131,12 @@ def _places(path: Path, header: list[str], given: Mapping[str, str]) -> dict[str
 
 def _unclear(path: Path, header: list[str], role: str, count: int | str) -> NhtError:
     among = ", ".join(repr(each[:40]) for each in header[:20]) or "none"
-    return NhtError(
-        f"{path} has {count} columns that could be the {role}; its columns are {among}. "
-        f"Name one, as in columns = {{'{role}': 'NAME'}}."
-    )
+    problem = f"{path} has {count} columns that could be the {role}; its columns are {among}"
+    return NhtError(f"{problem}. Please {_NAME_ONE % role}")
 
 
 class _Finder:
-    """Gives the images whose path is a cell's, or ends with it, or which it ends with."""
+    """Finds the images whose path is a cell's text, or ends with it, or is the end of it."""
 
     def __init__(self, images: Iterable[str], spelling: Callable[[str], str]) -> None:
         self._spelling = spelling

@@ -11,7 +11,7 @@ import pandas as pd
 
 from nhtlib.core.errors import NhtError
 from nhtlib.core.measures import FIT_ACCURACY
-from nhtlib.core.settings import validate
+from nhtlib.core.settings import explained
 from nhtlib.diagnosis import accuracy, norms
 from nhtlib.diagnosis.forecast import Forecast, at_fit, forecast
 from nhtlib.diagnosis.log import Log, Options
@@ -160,7 +160,7 @@ def diagnose(
     shared |= {"decimal": decimal, "steps_per_epoch": steps_per_epoch, "weights": weights}
     own = {"run": None if run is None else str(run), "lr": lr, "weight_decay": weight_decay}
     own |= {"optimizer": optimizer, "momentum": momentum}
-    read = read_log(log, validate(Options, shared | own))
+    read = read_log(log, _options(shared | own))
     found, others = accuracy.events(read.curve, *levels), list(_others(like, shared))
 
     reach, layers, shape = norms.reach(read), norms.layers(read.curve), norms.shape(read)
@@ -211,7 +211,7 @@ def _others(like: Any, shared: dict[str, Any]) -> Iterator[Log]:
     one = isinstance(like, str | os.PathLike | pd.DataFrame) or not isinstance(like, Iterable)
     for other in [like] if one or is_pair(like) else like:
         source, own = other if is_pair(other) else (other, {})
-        yield read_log(source, validate(Options, shared | dict(own)))
+        yield read_log(source, _options(shared | dict(own)))
 
 
 def _forecast(
@@ -258,3 +258,9 @@ def _finite(value: float | None) -> float | None:
 
 def _all_finite(row: Mapping[str, float]) -> dict[str, float | None]:
     return {name: _finite(value) for name, value in row.items()}
+
+
+def _options(given: Mapping[str, Any]) -> Options:
+    plain = {name: v.item() if isinstance(v, np.generic) else v for name, v in given.items()}
+    with explained(Options):
+        return Options.model_validate(plain)

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from nhtlib.core.delimited import Line, decoded, find_header, split_lines
 from nhtlib.core.errors import NhtError
+from nhtlib.diagnosis.delimited import Line, decoded, find_header, split_lines
 from nhtlib.diagnosis.log_cells import CAUTION, Batch, Raw
 from nhtlib.diagnosis.log_json import json_batches
 

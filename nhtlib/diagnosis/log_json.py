@@ -8,8 +8,8 @@ from itertools import islice, repeat
 from typing import Any
 
 from nhtlib.analysis.events import shortcut_free
-from nhtlib.core.delimited import decoded
 from nhtlib.core.errors import NhtError
+from nhtlib.diagnosis.delimited import decoded
 from nhtlib.diagnosis.log_cells import Batch, Raw
 from nhtlib.diagnosis.log_columns import is_epoch, is_step, split_named
 

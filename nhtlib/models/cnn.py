@@ -21,13 +21,7 @@ class SimpleCNN(nn.Module):
     the head keeps PyTorch's default, as torchvision's heads do.
     """
 
-    def __init__(
-        self,
-        classes: int = 10,
-        width: int = 32,
-        init_mode: Mode = "fan_out",
-        init_variance: float = 1.0,
-    ) -> None:
+    def __init__(self, classes: int, width: int, init_mode: Mode, init_variance: float) -> None:
         super().__init__()
         channels = 3
         layers = [(1, 1), (1, 1), (2, 2), (2, 1), (4, 2), (4, 1)]
@@ -39,7 +33,7 @@ class SimpleCNN(nn.Module):
         self.head = nn.Linear(channels, classes)
 
     def features(self, images: Tensor) -> Tensor:
-        """What the head sees: (batch, 4 * width)."""
+        """Map images to the head's input, (batch, 4 * width)."""
         x = images
         for layer in self.children():
             if layer is not self.head:

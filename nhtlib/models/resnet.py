@@ -55,7 +55,7 @@ class ResNet18(nn.Module):
                 initialise(module, init_mode, init_variance)
 
     def features(self, images: Tensor) -> Tensor:
-        """What the head sees: (batch, 16 * width)."""
+        """Map images to the head's input, (batch, 16 * width)."""
         x: Tensor = self.bn1(self.conv1(images)).relu_()
         for number in range(1, 5):
             x = self.get_submodule(f"layer{number}")(x)

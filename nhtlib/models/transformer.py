@@ -18,9 +18,7 @@ class Transformer(nn.Module):
     queries, keys and values are projected once per token rather than once per example.
     """
 
-    def __init__(
-        self, p: int = 97, width: int = 128, heads: int = 4, hidden_multiple: int = 4
-    ) -> None:
+    def __init__(self, p: int, width: int, heads: int, hidden_multiple: int) -> None:
         super().__init__()
         self.token = nn.Embedding(p, width)
         self.position = nn.Embedding(2, width)

@@ -1,79 +1,74 @@
-"""The claims ledger: every claim, joined with what each section found."""
+"""The ledger of claims: each one's row, how it is shown, and the rows of all sections joined."""
 
+import html
 import json
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
-from nhtlib.analysis.claims.claim import CLAIMS, VERDICTS
+from nhtlib.analysis.claims import VERDICTS, Ruling
 from nhtlib.core.errors import NhtError
 from nhtlib.core.project import Project
-from nhtlib.report.tables import SYMBOLS
+from nhtlib.report.tables import escape
+from nhtlib.training.results import Results
 
-_CLAIM = ("id", "section", "kind", "claim", "paper")
-COLUMNS = (*_CLAIM, "ours", "verdict", "scale", "notebook", "rule", "caveat", "amended")
-
-
-def known_claims(project: Project) -> dict[str, dict[str, str]]:
-    """The library's claims by id, or those that the project lists in data/claims.csv instead."""
-    ours = {name: each.row() for name, each in CLAIMS.items()}
-    if not (path := project.root / "data" / "claims.csv").exists():
-        return ours
-    columns = [*_CLAIM, "rule"]
-    try:
-        table = pd.read_csv(path, dtype=str, keep_default_na=False, usecols=columns)
-    except ValueError:
-        line = ",".join(columns)
-        raise NhtError(
-            f"data/claims.csv must be UTF-8 with commas, and start with {line}."
-        ) from None
-    table["claim"] = table["claim"].replace(SYMBOLS, regex=True)
-    return {row["id"]: ours.get(row["id"], {}) | row for row in table.to_dict("records")}
+Row = dict[str, str]
+COLUMNS = ["id", "section", "kind", "claim", "paper", "ours", "verdict", "scale", "notebook"]
+COLUMNS += ["rule", "caveat", "amended"]
 
 
-def notes(ledger: pd.DataFrame) -> list[str]:
-    """What stands beside each verdict: its caveat, and its amendment if that changed the word."""
-    return [
-        ". ".join(filter(None, [caveat, "" if amended.endswith(f": {word}") else amended]))
-        for caveat, amended, word in ledger[["caveat", "amended", "verdict"]].to_numpy()
-    ]
+def ledger_row(ruling: Ruling, results: list[Results], scale: str, caveat: str) -> Row:
+    """Give a `ruling` its verdict, at the scale of the `results` that it was judged on."""
+    if not (by := getattr(ruling, "by", None)):
+        raise NhtError("`verdicts` takes what claims return. Decorate the rule with `claim`.")
+    paper_scale = all(result.paper_scale for result in results)
+    verdict = by.verdict(ruling, paper_scale, any(result.stand_in for result in results))
+    row: Row = by.row() | {"id": by.id, "ours": ruling.ours, "verdict": verdict}
+    row["scale"] = "paper-size model; no data" if by.kind == "exact" else scale
+    row["caveat"] = ". ".join(filter(None, [caveat, ruling.caveat]))
+    return row | {"amended": "" if verdict == "not run" else by.amendment(ruling, paper_scale)}
 
 
-def named(ledger: pd.DataFrame) -> pd.Series:
-    """Each claim with its id, which tells two tasks' claims apart. The paper makes it a link."""
-    return ledger["claim"] + " (" + ledger["id"] + ")"
+def verdict_table(rows: list[Row]) -> pd.DataFrame:
+    """Set each claim beside its verdict, its caveat, and any amendment that changed the verdict."""
+    table = pd.DataFrame(rows, columns=["claim", "paper", "rule", "ours", "verdict"])
+    table["claim"] = [f"{row['claim']} ({row['id']})" for row in rows]  # the paper links the id
+    changed = ["" if r["amended"].endswith(f": {r['verdict']}") else r["amended"] for r in rows]
+    notes = zip([row["caveat"] for row in rows], changed, strict=True)
+    table["note"] = [". ".join(filter(None, each)) for each in notes]
+    return table.drop(columns=[name for name in ("paper", "note") if not table[name].any()])
 
 
-def findings_file(folder: Path, notebook: str) -> Path:
-    return folder / "findings" / f"{notebook}.json"
+def rule_fold(name: str, row: Mapping[str, str]) -> str:
+    """Write a fold, in Markdown, with a claim's rule, the runs that it needs, and its code."""
+    title = f"<summary>The rule's code: {html.escape(row['claim'])}</summary>"
+    words = f"{name}: {row['rule']}. {row['settings']}"
+    words += f" Amended: {row['amended']}." if row.get("amended") else ""
+    body = f"{escape(words)}\n\n``````python\n{row['code']}\n``````"
+    return f'<details id="rule-{html.escape(name)}">{title}\n\n{body}\n\n</details>\n\n'
 
 
 def read_findings(project: Project, section: str) -> dict[str, Any]:
-    """What a section found when the pipeline last ran it."""
-    path = findings_file(project.reports, project.notebooks()[section].stem)
-    if not path.exists():
-        raise NhtError(f"{project.show(path)} is missing. Run `dvc repro` first.")
-    return dict(json.loads(path.read_bytes()))
+    """Return what a section found when the pipeline last ran it."""
+    if section not in (staged := project.staged()):
+        raise NhtError(f"dvc.yaml has no stage for '{section}'. Add it, or remove what reads it.")
+    return dict(json.loads(project.built(f"findings/{staged[section].stem}.json").read_bytes()))
 
 
-def gather(project: Project, own: str) -> tuple[dict[str, dict[str, str]], dict[str, Any]]:
-    """Each claim's row and the metrics, from the findings of every section but the `own` one."""
-    not_run = {"ours": "", "verdict": "not run", "scale": "", "notebook": ""}
-    not_run |= {"caveat": "", "amended": ""}
-    rows = {name: row | not_run for name, row in known_claims(project).items()}
-    staged = {name: path for name, path in project.staged().items() if name not in (own, "summary")}
-    found = {section: read_findings(project, section) for section in staged}
-    metrics = {section: findings["metrics"] for section, findings in found.items()}
+def gather(project: Project) -> tuple[dict[str, Row], dict[str, Any]]:
+    """Return each claim's row and each section's metrics, from the findings of all sections."""
+    staged = {n: path for n, path in project.staged().items() if n not in ("article", "summary")}
+    found, rows = {section: read_findings(project, section) for section in staged}, {}
     for overruling in (False, True):
         judges: dict[str, str] = {}
         for section, findings in found.items():
             for name, row in findings["verdicts"].items():
-                if (name in findings.get("overrules", ())) != overruling:
+                if (name in findings["overrules"]) != overruling:
                     continue
                 if judges.setdefault(name, section) != section:
                     raise NhtError(f"{name} is judged by both {judges[name]} and {section}.")
-                rows[name] = rows.get(name, not_run) | row | {"notebook": staged[section].stem}
+                rows[name] = row | {"notebook": staged[section].stem}
     words = [row["verdict"] for row in rows.values()]
     counts = {word.replace(" ", "_"): words.count(word) for word in VERDICTS}
-    return rows, {"claims": counts, **metrics}
+    return rows, {"claims": counts} | {name: each["metrics"] for name, each in found.items()}

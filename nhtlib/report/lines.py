@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from scipy.optimize import isotonic_regression
 
-from nhtlib.core.console import PALETTE, label
+from nhtlib.core.console import OURS, PALETTE, label
 
 _DASHES = ["-", (0, (4, 1.5)), (0, (1, 1.5)), (0, (5, 1.5, 1, 1.5))]
 _SIZE, _SPACING = 8.4, 10.5  # of a label, and between two, in points
@@ -20,7 +20,7 @@ _End = tuple[Line2D, float, float]  # a line, and where it ends, as shares of th
 
 
 def draw_means(axes: Axes, runs: pd.DataFrame, curves: pd.DataFrame, y: str, by: str) -> None:
-    """For each value of `by`, the mean of `y` against the step, in a band that holds all its runs.
+    """For each value of `by`, draw the mean of `y` against the step, in a band of all its runs.
 
     The mean stops with the first of its runs, and the others go on as thin lines. Numbers run from
     dark to light. Names keep their order, or a categorical column's. Follow it with `label_lines`.
@@ -45,6 +45,14 @@ def draw_means(axes: Axes, runs: pd.DataFrame, curves: pd.DataFrame, y: str, by:
         if len(rest := table[table.index >= shared.index.max()]) > 1:
             axes.plot(rest.index, rest.to_numpy(), color=colour, linewidth=0.4, alpha=0.6)
     axes.set_xlabel("step")
+
+
+def draw_seeds(axes: Axes, runs: pd.DataFrame, x: str, y: str, **line: Any) -> None:
+    """Draw a dot for each run's `y` against `x`, and a line through the means."""
+    line = {"color": OURS, "label": "ours"} | line
+    means = runs.groupby(x)[y].mean()
+    axes.plot(means.index, means, **line)
+    axes.scatter(runs[x], runs[y], s=18, color=line["color"], alpha=0.7, linewidths=0, zorder=3)
 
 
 def label_lines(axes: Axes, title: str = "", at: float | None = None) -> None:
@@ -77,7 +85,7 @@ def label_lines(axes: Axes, title: str = "", at: float | None = None) -> None:
 
 
 def _label_ends(axes: Axes, ends: list[_End], margin: float | None) -> None:
-    """Labels at the `margin`, or else beside their lines, moved apart as little as they need."""
+    """Write labels at the `margin`, or else beside their lines, moved apart only as needed."""
     if not ends:
         return
     ends = sorted(ends, key=lambda end: end[2])

@@ -1,40 +1,33 @@
 """A notebook's outputs: shown in place, and saved as files."""
 
 import base64
-import html
-import io
-import json
 import math
 import os
+import sys
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from IPython.display import Markdown, display
 from matplotlib.figure import Figure
 
-from nhtlib.analysis.claims.claim import CLAIMS, Finding, amendment, verdict
-from nhtlib.core.cells import cell_parameters
+from nhtlib.analysis.claims import Claim, Ruling
+from nhtlib.analysis.events import shortcut_free
+from nhtlib.core.cells import definitions
 from nhtlib.core.console import label
 from nhtlib.core.errors import NhtError, unknown
+from nhtlib.core.files import as_json
 from nhtlib.core.project import STAGE_VARIABLE, Project, mapping
-from nhtlib.report import tables as _tables
-from nhtlib.report.experiments import curves_file, main_curves
+from nhtlib.report import ledger, tables
 from nhtlib.report.inputs import draw_inputs
-from nhtlib.report.ledger import (
-    COLUMNS,
-    findings_file,
-    gather,
-    known_claims,
-    named,
-    notes,
-    read_findings,
-)
-from nhtlib.report.parameters import check_cell, check_tasks, scroll_to_errors
+from nhtlib.report.parameters import check_parameters
 from nhtlib.report.plots import label_log_axes, panel_boxes, save, use_style
 from nhtlib.training.results import Results, joint_scale
+
+_POINTS = 60  # of a curve, for `dvc plots`
 
 
 class Section:
@@ -49,21 +42,25 @@ class Section:
 
     def __init__(self, name: str, task: str | Mapping[str, str] = "") -> None:
         self._project, self._name = Project.find(), name
-        unnumbered = (self._project.root / "notebooks").glob("[!0-9]*.ipynb")
-        notebooks = {path.stem: path for path in unnumbered} | self._project.notebooks()
-        stage = os.environ.get(STAGE_VARIABLE)
+        folder, stage = self._project.root / "notebooks", os.environ.get(STAGE_VARIABLE)
+        notebooks = {p.stem: p for p in folder.glob("[!0-9]*.ipynb")} | self._project.notebooks()
         if name not in notebooks:
             raise NhtError(unknown("section", name, notebooks))
         if stage not in (None, name):
-            raise NhtError(
-                f"the notebook of '{stage}' opens Section('{name}'). Give it its own name."
-            )
-        self._notebook = notebooks[name].stem
+            raise NhtError(f"the notebook '{stage}' opens Section('{name}'). Give it its own name.")
+        self._notebook, self._has_curves = notebooks[name].stem, False
         self._top = self._project.reports if stage else self._project.root / "scratch"
-        self._findings: dict[str, Any] = {"metrics": {}, "verdicts": {}, "tables": {}}
-        self._claims, self._has_curves = known_claims(self._project), False
+        self._findings: dict[str, Any] = {"metrics": {}, "verdicts": {}, "overrules": []}
+        self._findings["tables"] = {}
+        self._claims: dict[str, ledger.Row] = {}  # every one that `rules` can show
+        sys.path.insert(0, str(folder))  # so that a copy in reports/ finds the modules there too
         use_style()
-        self._check_parameters(notebooks[name], task)
+        params = self._project.params()
+        own = mapping(params.get(name), f"'{name}' in params.yaml")
+        paper = {"profile": params["profile"]} | own if own and not stage else {}
+        tasks = {"*": task} if isinstance(task, str) else task
+        for note in check_parameters(notebooks[name], paper, tasks):
+            self.say(note)
 
     def say(self, text: str) -> None:
         """Show Markdown. A sentence that states a result is built here from the computed value."""
@@ -71,7 +68,7 @@ class Section:
 
     def note(self, text: str) -> None:
         """Show text as it is, whatever a user's labels or file names have put in it."""
-        self.say(_tables.escape(text))
+        self.say(tables.escape(text))
 
     def figure(
         self,
@@ -93,16 +90,17 @@ class Section:
         scale = _scale(results)
         stamp = label(textwrap.fill(scale, round(15.5 * figure.get_figwidth())))
         figure.supxlabel(stamp, fontsize=7.5, color="0.35")
-        save(figure, self._file(f"{name}.png"), self._file(f"{name}.pdf"))
+        (folder := self._top / self._notebook).mkdir(parents=True, exist_ok=True)
+        save(figure, png := folder / f"{name}.png", folder / f"{name}.pdf")
         shown: dict[str, Any] = {"text/plain": f"<Figure {name}>"}
-        shown["image/png"] = base64.b64encode(self._file(f"{name}.png").read_bytes()).decode()
+        shown["image/png"] = base64.b64encode(png.read_bytes()).decode()
         if chart:
             shown["application/vnd.vegalite.v5+json"] = chart
-        about = {"name": name, "panels": panel_boxes(figure), "scale": scale}
-        display(shown, raw=True, metadata={"figure": about, "in_paper": in_paper})
+        about = {"name": name, "panels": panel_boxes(figure), "scale": scale, "in_paper": in_paper}
+        display(shown, raw=True, metadata=about)
         display(Markdown(f"**Figure.** {caption}"), metadata={"in_paper": in_paper})
         if not self._has_curves and results and isinstance(results[0], Results):
-            _write(_tables.csv(main_curves(results[0])), curves_file(self._top, self._name))
+            self._write(f"curves/{self._name}.csv", tables.csv(_main_curves(results[0])))
             self._has_curves = True
 
     def inputs(self, results: Results, name: str = "inputs") -> None:
@@ -122,154 +120,122 @@ class Section:
         *results: Results | str,
         keep: bool = False,
         in_paper: bool = True,
+        show: bool = True,
     ) -> None:
         """Show a table, under a caption that names its scale, and save it as CSV and LaTeX.
 
-        With `keep`, the summary can show it again with `repeat_table`.
+        With `keep`, a later stage can get it from `read_table`. One that is too long to `show` is
+        only saved.
         """
-        caption += f" ({_scale(results)})" if results else ""
         if keep:
-            self._findings["tables"][name] = {"caption": caption, "columns": frame.to_dict("list")}
-            self._save_findings()
-        _write(_tables.csv(frame), self._file(f"{name}.csv"))
-        _write(_tables.latex(frame, caption), self._file(f"{name}.tex"))
-        text = f"**Table.** {_tables.escape(caption)}\n\n{_tables.markdown(frame)}"
-        display(Markdown(text), metadata={"in_paper": in_paper})
+            kept: dict[str, Any] = {"caption": caption, "scale": _scale(results)}
+            kept["columns"] = {str(column): list(map(_plain, frame[column])) for column in frame}
+            self._record("tables", {name: kept})
+        caption += f" ({_scale(results)})" if results else ""
+        self._write(f"{self._notebook}/{name}.csv", tables.csv(frame))
+        self._write(f"{self._notebook}/{name}.tex", tables.latex(frame, caption))
+        if show:
+            text = f"**Table.** {tables.escape(caption)}\n\n{tables.markdown(frame)}"
+            display(Markdown(text), metadata={"name": name, "in_paper": in_paper})
 
-    def repeat_table(self, section: str, name: str) -> None:
-        """Show a table that another section kept when the pipeline last ran it."""
-        if section not in self._project.staged():
-            self.say(f"It is not built, because `dvc.yaml` has no stage for `{section}`.")
-            return
-        kept = read_findings(self._project, section)["tables"][name]
-        self.table(pd.DataFrame(kept["columns"]), name, kept["caption"])
-
-    def keep(self, frame: pd.DataFrame, name: str, *results: Results | str) -> None:
-        """Keep a small table of numbers with the findings, for the article to read with `kept`."""
-        lines = frame.to_csv(index=False, lineterminator="\n", float_format="%.6g").splitlines()
-        self._findings.setdefault("kept", {})[name] = {"scale": _scale(results), "csv": lines}
-        self._save_findings()
-
-    def kept(self, section: str, name: str) -> pd.DataFrame | None:
-        """What a section kept when the pipeline last ran it, with its scale in `attrs["scale"]`.
-
-        It is None if `dvc.yaml` has no stage for the section, or the section keeps no such table.
-        """
-        if section not in self._project.staged():
-            return None
-        if not (found := read_findings(self._project, section).get("kept", {}).get(name)):
-            return None
-        frame = pd.read_csv(io.StringIO("\n".join(found["csv"])))
-        frame.attrs["scale"] = found["scale"]
+    def read_table(self, section: str, name: str) -> pd.DataFrame:
+        """Return a table that another section kept, with its `caption` and `scale` in `attrs`."""
+        if name not in (kept := ledger.read_findings(self._project, section)["tables"]):
+            raise NhtError(f"{section}: {unknown('kept table', name, kept)}")
+        frame = pd.DataFrame(kept[name].pop("columns")).replace({None: np.nan}).infer_objects()
+        frame.attrs = kept[name]
         return frame
+
+    def claims_of(self, section: str) -> SimpleNamespace:
+        """Return the rules of another section: all that its saved cells tagged `claims` define."""
+        notebook = self._project.notebooks()[self._project.section_name(section)]
+        found = definitions(notebook, "claims")
+        self._claims |= {c.id: c.row() for c in vars(found).values() if isinstance(c, Claim)}
+        return found
 
     def verdicts(
         self,
-        findings: Iterable[Finding],
+        rulings: Iterable[Ruling],
         *results: Results | str,
         caveat: str = "",
         overrule: bool = False,
     ) -> None:
-        """Enter findings in the ledger, at the scale of their `results`, and show their rules.
+        """Enter rulings in the ledger, at the scale of their `results`, and show their rules.
 
         `caveat` is added to each one's own. With `overrule`, the ledger takes these verdicts in
         place of another section's on the same claims, as it should those of larger runs.
         """
-        trained, scale = [each for each in results if not isinstance(each, str)], _scale(results)
-        paper_scale = all(result.paper_scale for result in trained)
-        stand_in = any(result.stand_in for result in trained)
-        rows = {}
-        for finding in findings:
-            # A notebook's own claim reaches the summary through its findings.
-            name, by = finding.claim, finding._by
-            own = by.row() if by and by is not CLAIMS.get(name) else {}
-            row = own or self._claim(name)
-            word = verdict(finding, row["kind"], paper_scale, stand_in)
-            found = {"ours": finding.ours, "verdict": word}
-            found["scale"] = "paper-size model; no data" if row["kind"] == "exact" else scale
-            found["caveat"] = ". ".join(filter(None, [caveat, finding.caveat]))
-            found["amended"] = "" if word == "not run" else amendment(finding, paper_scale)
-            self._findings["verdicts"][name] = found | own
-            if overrule:
-                self._findings.setdefault("overrules", []).append(name)
-            self._claims[name] = rows[name] = row | found
-        self._save_findings()
-        frame = pd.DataFrame(rows.values(), columns=COLUMNS).assign(id=list(rows), claim=named)
-        frame = frame[["claim", "paper", "rule", "ours", "verdict"]].assign(note=notes(frame))
-        frame = frame.drop(columns=[name for name in ("paper", "note") if not frame[name].any()])
-        self.say(f"**Table.** Verdicts ({_tables.escape(scale)}).\n\n{_tables.markdown(frame)}")
+        trained, scale = [each for each in results if isinstance(each, Results)], _scale(results)
+        rows = {each.claim: ledger.ledger_row(each, trained, scale, caveat) for each in rulings}
+        self._claims |= rows
+        self._findings["overrules"] += list(rows) if overrule else []
+        self._record("verdicts", rows)
+        table = tables.markdown(ledger.verdict_table(list(rows.values())))
+        self.say(f"**Table.** Verdicts ({tables.escape(scale)}).\n\n{table}")
         self.rules(rows)
 
     def rules(self, claims: Iterable[str]) -> None:
         """Show a fold for each claim, by id: its rule, the runs that it needs, and its code."""
-        claims = list(claims)
+        for name in set(claims := list(claims)) - self._claims.keys():
+            raise NhtError(unknown("claim", name, self._claims))
+        text = "".join(ledger.rule_fold(name, self._claims[name]) for name in claims)
         # The paper has each fold once, beside the claim's verdict.
         in_paper = self._findings["verdicts"].keys() >= set(claims)
-        folds = []
-        for name in claims:
-            row = self._claim(name)
-            title = f"<summary>The rule's code: {html.escape(row['claim'])}</summary>"
-            words = _tables.escape(f"{name}: {row['rule']}. {row.get('settings', '')}")
-            words += _tables.escape(f" Amended: {row['amended']}.") if row.get("amended") else ""
-            code = f"``````python\n{row['code']}\n``````" if "code" in row else ""
-            folds.append(f'<details id="rule-{html.escape(name)}">{title}\n\n{words}\n\n{code}')
-        text = "".join(f"{fold}\n\n</details>\n\n" for fold in folds)
         display(Markdown(text), metadata={"folded": True, "in_paper": in_paper})
 
     def metrics(self, **numbers: float) -> None:
         """Record headline numbers for `dvc metrics show`, to four digits."""
-        for name, value in numbers.items():
-            self._findings["metrics"][name] = (
-                float(f"{value:.4g}") if math.isfinite(value) else None
-            )
-        self._save_findings()
+        self._record("metrics", {name: _plain(float(x), digits=4) for name, x in numbers.items()})
+
+    def numbers(self, **values: float | str) -> None:
+        """Name values for `notebooks/article.md`, which gets each as `<section>.<name>`."""
+        plain = {name: _plain(value) for name, value in values.items()}
+        table = tables.markdown(pd.DataFrame(plain.items(), None, ["name", "value"], dtype=object))
+        text = f"<details><summary>Numbers for the article</summary>\n\n{table}\n\n</details>"
+        display(Markdown(text), metadata={"numbers": plain, "in_paper": False})
 
     def ledger(self) -> pd.DataFrame:
         """Join the sections' verdicts. Except in the article, save them, and the metrics."""
-        self._claims, metrics = gather(self._project, self._name)
-        rows = [row | {"id": name} for name, row in self._claims.items()]
-        ledger = pd.DataFrame(rows, columns=COLUMNS)
+        self._claims, metrics = ledger.gather(self._project)
+        frame = pd.DataFrame(self._claims.values(), columns=ledger.COLUMNS)
         if self._name != "article":
-            _write(_tables.csv(ledger), self._top / "claims.csv")
-            _write_json(metrics, self._top / "metrics.json")
-        return ledger
+            self._write("claims.csv", tables.csv(frame))
+            self._write("metrics.json", as_json(metrics))
+        return frame
 
-    def _claim(self, name: str) -> dict[str, str]:
-        if name not in self._claims:
-            raise NhtError(unknown("claim", name, self._claims))
-        return self._claims[name]
+    def _record(self, kind: str, entries: dict[str, Any]) -> None:
+        self._findings[kind] |= entries
+        self._write(f"findings/{self._notebook}.json", as_json(self._findings))
 
-    def _check_parameters(self, notebook: Path, tasks: str | Mapping[str, str]) -> None:
-        params = self._project.params()
-        own = mapping(params.get(self._name), f"'{self._name}' in params.yaml")
-        if STAGE_VARIABLE in os.environ:
-            check_tasks(list(cell_parameters(notebook)), tasks)
-            return
-        scroll_to_errors()
-        paper = {"profile": params["profile"]} | own if own else {}
-        names, lines = check_cell(notebook, paper)
-        check_tasks(names, tasks)
-        for line in lines:
-            self.say(line)
-
-    def _file(self, name: str) -> Path:
-        (self._top / self._notebook).mkdir(parents=True, exist_ok=True)
-        return self._top / self._notebook / name
-
-    def _save_findings(self) -> None:
-        _write_json(self._findings, findings_file(self._top, self._notebook))
+    def _write(self, name: str, text: str) -> None:
+        (self._top / name).parent.mkdir(parents=True, exist_ok=True)
+        (self._top / name).write_text(text, encoding="utf-8")
 
 
 def _scale(results: Sequence[Results | str]) -> str:
-    trained = [result for result in results if isinstance(result, Results)]
-    texts = [result for result in results if isinstance(result, str)]
-    return " · ".join(dict.fromkeys([*texts, *([joint_scale(trained)] if trained else [])]))
+    texts = [each for each in results if isinstance(each, str)]
+    if trained := [each for each in results if isinstance(each, Results)]:
+        texts.append(joint_scale([each.runs for each in trained], [t.profile for t in trained]))
+    return " · ".join(dict.fromkeys(texts))
 
 
-def _write_json(content: dict[str, Any], path: Path) -> None:
-    _write(json.dumps(content, indent=1, ensure_ascii=False) + "\n", path)
+def _plain(value: Any, digits: int = 6) -> Any:
+    """Make a value fit for JSON. Rounding keeps a processor's last bit out of the files."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, float):
+        return float(f"{value:.{digits}g}") if math.isfinite(value) else None
+    return value
 
 
-def _write(text: str, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, encoding="utf-8")
+def _main_curves(results: Results) -> pd.DataFrame:
+    """Return the first seed of each setting, thinned out, for `dvc plots`."""
+    runs = results.runs.drop_duplicates("setting").set_index("run")
+    names = list(dict.fromkeys(["weight_decay", *results.varied]))
+    settings = {run: ", ".join(f"{n}={row[n]}" for n in names) for run, row in runs.iterrows()}
+    curves = results.curves[results.curves["run"].isin(runs.index)]
+    place, count = (by_run := curves.groupby("run")).cumcount(), by_run["step"].transform("size")
+    curves = curves[(place % (count // _POINTS + 1) == 0) | (place == count - 1)]
+    accuracy = curves.get(shortcut_free(runs["task"].iloc[0], curves))
+    curves = curves.assign(setting=curves["run"].map(settings), shortcut_free_acc=accuracy)
+    digits = {"train_acc": 4, "shortcut_free_acc": 4, "sq_norm": 3}
+    return curves[["setting", "step", *digits]].round(digits)

@@ -1,46 +1,12 @@
 """Tables as Markdown, LaTeX and CSV. In each, a cell's text stays text."""
 
 import re
+import tomllib
+from pathlib import Path
 
 import pandas as pd
 
-# Column names as a reader should see them. CSV files keep the names on the left.
-HEADINGS = {
-    "weight_decay": "λ",
-    "rho": "ρ",
-    "t_fit": "fit step",
-    "t_transition": "transition step",
-    "t_clean_rise": "clean rise step",
-    "t_peak": "peak step",
-    "v_fit": "V at fit",
-    "v_transition": "V at transition",
-    "v_peak": "peak V",
-    "v_final": "final V",
-    "decay_percent": "decay (%)",
-    "contraction_multiple": "rate ÷ lr·λ",
-    "contraction_r2": "R²",
-    "frequencies_fit": "frequencies at fit",
-    "frequencies_final": "frequencies at end",
-    "clean_acc": "clean accuracy",
-    "conflict_acc": "wrong-border accuracy",
-    "colored_acc": "right-border accuracy",
-    "shortcut_acc": "reliance",
-    "train_acc": "training accuracy",
-    "train_spurious_acc": "the shortcut alone scores",
-    "test_acc": "mean",
-    "test_weighted_acc": "train-weighted mean",
-    "test_worst_acc": "worst group",
-    "val_acc": "validation accuracy",
-    "val_worst_acc": "worst validation group",
-    "delay_before": "delay of its twin",
-    "auroc": "AUROC",
-    "auroc_error": "its standard error",
-    "lead": "lead (steps)",
-    "head_t_peak": "head: peak step",
-    "conv1_t_peak": "conv1: peak step",
-    "head_decay_percent": "head: decay (%)",
-    "conv1_decay_percent": "conv1: decay (%)",
-}
+HEADINGS = tomllib.loads(Path(__file__).with_name("headings.toml").read_text(encoding="utf-8"))
 # Rules are written in plain ASCII, and the report is not.
 SYMBOLS = {r"\blambda\b": "λ", r"\brho\b": "ρ", r"\bsigma\^2": "σ²", r"\bR2\b": "R²"}
 SYMBOLS |= {"<=": "≤", ">=": "≥", r"\*": "·", "V_sc/V_st": "shortcut V ÷ structured V"}
@@ -55,13 +21,13 @@ _LINE, _FLOATING_ROWS = 85, 12  # in LaTeX, a wider table wraps, and a longer on
 
 
 def markdown(frame: pd.DataFrame) -> str:
-    """The form that JupyterLab, GitHub and pandoc all render."""
+    """Write a table in the Markdown that JupyterLab, GitHub and pandoc all render."""
     headings, *body = ([escape(cell) for cell in row] for row in _cells(frame))
     return "\n".join(f"| {' | '.join(row)} |" for row in [headings, ["---"] * len(headings), *body])
 
 
 def escape(text: str) -> str:
-    """Text that Markdown will show as it is."""
+    """Escape text, so that Markdown shows it as it is."""
     text = text.replace("&", "&amp;").replace("<", "&lt;")
     text = text.replace(" ± ", "&nbsp;±&nbsp;").replace("(n = ", "(n&nbsp;=&nbsp;")
     text = re.sub(r"([\\`*_\[\]|$~{]|:(?=[\w+-]+:))", r"\\\1", text)
@@ -69,7 +35,7 @@ def escape(text: str) -> str:
 
 
 def latex(frame: pd.DataFrame, caption: str) -> str:
-    """A table for pdfLaTeX. It needs the booktabs, array and longtable packages."""
+    """Write a table for pdfLaTeX. It needs the booktabs, array and longtable packages."""
     rows, special = _cells(frame), str.maketrans(_LATEX)
     by_column = list(zip(*rows, strict=True))
     columns, size, wraps = "l" * len(by_column), r"\small", False
@@ -90,7 +56,7 @@ def latex(frame: pd.DataFrame, caption: str) -> str:
 
 
 def column_shares(rows: list[list[str]], line: int) -> list[float]:
-    """Shares a `line` of characters: each column gets its longest word, and long cells the rest."""
+    """Divide a `line` of characters: each column gets its longest word, and long cells the rest."""
     least, extra = [], []
     for heading, *cells in zip(*rows, strict=True):
         least.append(3 + max(map(len, " ".join([heading, *cells]).split(" "))))
@@ -111,7 +77,7 @@ def csv(frame: pd.DataFrame) -> str:
 
 
 def _cells(frame: pd.DataFrame) -> list[list[str]]:
-    """The headings and then the rows, as text of one line."""
+    """Return the headings and then the rows, with each cell as one line of text."""
     if {"claim", "rule"} <= set(frame):
         frame = frame.assign(rule=frame["rule"].replace(SYMBOLS, regex=True))
     headings = [HEADINGS.get(name, str(name).replace("_", " ")) for name in frame.columns]

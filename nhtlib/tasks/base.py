@@ -3,15 +3,16 @@
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nhtlib.tasks.spec import Spec
-from nhtlib.tasks.user_code import Problem, WrongResultError, is_user_code
+from nhtlib.tasks.user_code import WrongResultError, call, is_user_code
+from nhtlib.tasks.user_problem import Problem
 
 Row = dict[str, float]
 
@@ -27,12 +28,17 @@ class Task(ABC):
     # A task with groups keeps the label that it last gave each held-out example, by split.
     predictions: Mapping[str, bytes] = {}
 
-    def __init__(self, spec: Spec, model: nn.Module, device: torch.device, classes: int) -> None:
-        self.spec, self.model, self.device, self.classes = spec, model.to(device), device, classes
-        self.own_model = is_user_code(spec.model_function)
+    def __init__(self, spec: Spec, model: nn.Module, data: Any, device: torch.device) -> None:
+        self.spec, self.model, self.device = spec, model.to(device), device
+        self.classes, self.own_model = spec.classes, own_model(spec)
+
+    @staticmethod
+    def network(spec: Any) -> nn.Module:
+        """Build the task's own model, which serves unless the spec names a user's function."""
+        raise NotImplementedError
 
     def logits(self, inputs: Tensor) -> Tensor:
-        """The model's output, as (batch, classes)."""
+        """Run the model on a batch of inputs, and return logits of shape (batch, classes)."""
         output: Tensor = self.model(inputs)
         if not self.own_model:
             return output
@@ -42,16 +48,16 @@ class Task(ABC):
         if len(shape) != 2 or shape[0] != count or shape[1] < self.classes:
             found = f"shape {shape}" if shape else f"a {type(output).__name__}"
             problem = f"its model gives {found}, not logits of shape {count, self.classes}."
-            raise WrongResultError(self.spec.model_function, problem)
+            raise WrongResultError(self.own_model, problem)
         return output
 
     @abstractmethod
-    def draw(self, epoch: int) -> NDArray[np.int64]:
-        """Every random choice of an epoch: (steps_per_epoch, choices per example, batch)."""
+    def draw(self, epoch: int) -> np.ndarray:
+        """Make every random choice of an epoch: (steps_per_epoch, choices per example, batch)."""
 
     @abstractmethod
     def batch(self, draws: Tensor) -> tuple[Tensor, Tensor]:
-        """Inputs and labels for a slice of one step's draws. It must not wait for the device."""
+        """Return the inputs and labels for a slice of one step's draws, with no wait for a GPU."""
 
     @abstractmethod
     def evaluates_at(self, step: int) -> bool:
@@ -59,7 +65,7 @@ class Task(ABC):
 
     @abstractmethod
     def measure(self, final: bool) -> Row:
-        """The task's metrics: on the whole test set if `final`, else perhaps on a fixed part."""
+        """Compute the metrics: on the whole test set if `final`, else perhaps on a fixed part."""
 
     def stops_early(self, rows: list[Row]) -> bool:
         """Whether to end before the last step, given the curves so far."""
@@ -74,8 +80,11 @@ def score(name: str, logits: Tensor, labels: Tensor) -> Row:
     }
 
 
-def first_of_each(kinds: NDArray[np.int64], count: int | None) -> NDArray[np.int64]:
-    """The places of the first `count` of each kind, or of all. A negative kind is left out."""
+def first_of_each(kinds: np.ndarray, count: int | None) -> np.ndarray:
+    """Return the indices of the first `count` examples (or all) of each class or group.
+
+    `kinds` has one integer for each example. Examples with a negative one are left out.
+    """
     return np.concatenate([np.flatnonzero(kinds == k)[:count] for k in range(kinds.max() + 1)])
 
 
@@ -84,15 +93,23 @@ def logit_scale(logits: Tensor) -> float:
     return float((logits - logits.mean(1, keepdim=True)).square().mean().sqrt())
 
 
+def own_model(spec: Spec) -> str:
+    """Return the user's `FILE.py:FUNCTION` that makes the model, or "" for a built-in model."""
+    return name if is_user_code(name := spec.fields.get("model", spec.task)) else ""
+
+
 def make_model(spec: Spec) -> tuple[nn.Module, Problem | None]:
-    """The run's initial model, on the CPU, and its `Problem` if the task is a user's own."""
+    """Build the run's initial model on the CPU, with its `Problem` if the task is a user's own."""
     seed_generators(spec.seed)
-    name, problem = spec.model_function, None
-    model = spec.call(name, classes=spec.classes) if spec.classes else spec.call(name)
+    name, problem = own_model(spec), None
     if name == spec.task:
-        if not isinstance(problem := model, Problem):
+        if not isinstance(problem := call(name, spec.fields), Problem):
             raise WrongResultError(name, f"it must return a Problem, not {problem!r:.60}.")
         model = problem.model
+    elif name:
+        model = call(name, spec.fields | {"classes": spec.classes})
+    else:
+        model = spec.task_class().network(spec)
     if not isinstance(model, nn.Module) or not any(p.requires_grad for p in model.parameters()):
         raise WrongResultError(name, f"{model!r:.60} is not an nn.Module with weights to train.")
     for parameter in model.parameters():
@@ -102,7 +119,7 @@ def make_model(spec: Spec) -> tuple[nn.Module, Problem | None]:
 
 
 def seed_generators(seed: int) -> None:
-    """Every global generator that a user's code might draw from."""
+    """Seed every global generator that a user's code might draw from."""
     torch.default_generator.manual_seed(seed)
     if torch.cuda.is_initialized():
         torch.cuda.manual_seed(seed)
@@ -110,8 +127,8 @@ def seed_generators(seed: int) -> None:
     random.seed(seed)
 
 
-def model_apart(spec: Spec) -> nn.Module:
-    """The initial model, made without disturbing the generators of a notebook that asks for it."""
+def initial_model(spec: Spec) -> nn.Module:
+    """Build the run's initial model, and leave the caller's random generators as they were."""
     states = torch.get_rng_state(), np.random.get_state(), random.getstate()  # noqa: NPY002
     try:
         return make_model(spec)[0]

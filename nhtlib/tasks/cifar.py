@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -51,7 +50,7 @@ class CifarTask(ImageTask):
         colours = [list(bytes.fromhex(colour)) for colour in spec.palette.split()]
         self.palette = torch.tensor(colours, dtype=torch.float32, device=device)
 
-    def draw(self, epoch: int) -> NDArray[np.int64]:
+    def draw(self, epoch: int) -> np.ndarray:
         draws = super().draw(epoch)
         colours = self._train_colours(epoch if self.spec.colour_draw == "each_epoch" else 0)
         return np.concatenate([draws, colours[draws[:, :1]]], axis=1)
@@ -112,12 +111,12 @@ class CifarTask(ImageTask):
         row |= {name.replace("sq_norm", "sq_distance"): value for name, value in moved.items()}
         return row
 
-    def _train_colours(self, epoch: int) -> NDArray[np.int64]:
+    def _train_colours(self, epoch: int) -> np.ndarray:
         random = stream("colours", self.spec.seed, epoch)
         return border_colours(self.data.train.labels, self.spec.rho, random)
 
     def _features(
-        self, images: Tensor, index: NDArray[np.int64], colours: NDArray[np.int64] | None = None
+        self, images: Tensor, index: np.ndarray, colours: np.ndarray | None = None
     ) -> Tensor:
         """The head's input for `images[index]`, not augmented, with borders if `colours`."""
 
@@ -131,9 +130,7 @@ class CifarTask(ImageTask):
         return paint_border(images, self.palette.index_select(0, colours), self.spec.border)
 
 
-def border_colours(
-    labels: NDArray[np.int64], rho: float, random: np.random.RandomState
-) -> NDArray[np.int64]:
+def border_colours(labels: np.ndarray, rho: float, random: np.random.RandomState) -> np.ndarray:
     """Each image's own class with probability `rho`, else any of the other nine."""
     right = random.random_sample(len(labels)) < rho
     wrong = (labels + random.randint(1, CLASSES, size=len(labels))) % CLASSES

@@ -18,7 +18,7 @@ WARM_UP_STEPS = 3
 
 
 def precision_on(device: torch.device, wanted: str) -> str:
-    """What `device` computes in when a spec asks for `wanted`: bf16, tf32 or fp32."""
+    """Return the precision that `device` uses when a spec asks for `wanted`: bf16, tf32 or fp32."""
     if device.type == "cuda":
         has_tf32 = has_bf16 = torch.cuda.get_device_capability(device) >= (8, 0)
     else:
@@ -50,7 +50,7 @@ def configure(device: torch.device, precision: str) -> None:
 
 
 def prepare_thread() -> None:
-    """PyTorch keeps both of these switches for each thread."""
+    """Limit PyTorch to one core, and flush subnormal numbers. It keeps both for each thread."""
     torch.set_num_threads(1)
     # Decay drives unused weights towards zero, and subnormal numbers are very slow on many CPUs.
     torch.set_flush_denormal(True)
@@ -78,7 +78,7 @@ def _pool(threads: int) -> ThreadPoolExecutor:
 
 @cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for the process, because each stream keeps its own workspace and cached memory."""
+    """Return the process's one side stream. Each new one would keep its own cached memory."""
     return torch.cuda.Stream(device)
 
 

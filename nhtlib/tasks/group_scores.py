@@ -5,14 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
 from nhtlib.datasets.arrays import SPLITS
 from nhtlib.tasks.base import Row, first_of_each, logit_scale
-
-Rows = NDArray[np.int64]
 
 
 class GroupScores:
@@ -22,7 +19,7 @@ class GroupScores:
         predictions: For each held-out split, the labels last predicted, group after group.
     """
 
-    def __init__(self, group: Rows, split: NDArray[np.uint8], classes: int, values: int) -> None:
+    def __init__(self, group: np.ndarray, split: np.ndarray, classes: int, values: int) -> None:
         self.group, self.split, self.classes, self.values = group, split, classes, values
         self.groups = classes * values
         self.counts = [
@@ -30,7 +27,7 @@ class GroupScores:
         ]
         self.predictions: dict[str, bytes] = {}
 
-    def measure(self, logits: Callable[[Rows], Tensor], each: int | None, final: bool) -> Row:
+    def measure(self, logits: Callable[[np.ndarray], Tensor], each: int | None, final: bool) -> Row:
         """Scores `each` example of a group, or all. Means weigh the groups by their full size.
 
         A `final` evaluation scores the held-out splits whole.
@@ -56,8 +53,8 @@ class GroupScores:
         return row
 
     def _by_group(
-        self, logits_of: Callable[[Rows], Tensor], split: int, sample: int | None
-    ) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64], float]:
+        self, logits_of: Callable[[np.ndarray], Tensor], split: int, sample: int | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
         """Accuracy, loss and share of 1s predicted, NaN for an empty group; and the logit scale."""
         means = np.full((3, self.groups), math.nan)
         if not self.counts[split].any():
@@ -74,7 +71,7 @@ class GroupScores:
         return means[0], means[1], means[2], logit_scale(logits)
 
 
-def _mean(values: NDArray[np.float64], weights: NDArray[np.int64]) -> float:
-    """NaN if a group that has weight has no value."""
+def _mean(values: np.ndarray, weights: np.ndarray) -> float:
+    """Return the weighted mean, or NaN if a group that has weight has no value."""
     used = weights > 0
     return float(np.average(values[used], weights=weights[used])) if used.any() else math.nan

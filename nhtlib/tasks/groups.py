@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from nhtlib.datasets.arrays import Grouped, groups
@@ -19,15 +18,16 @@ class GroupsTask(ImageTask):
     def __init__(
         self, spec: GroupsSpec, model: nn.Module, data: Grouped, device: torch.device
     ) -> None:
-        self.group = groups(data.attributes, spec.task, *spec.pair, spec.spurious_values)
+        values = spec.fields.get("group_count", 2)  # of the spurious attribute
+        self.group = groups(data.attributes, spec.task, spec.pair, values)
         self.train_rows = np.flatnonzero(data.split == 0)
         super().__init__(spec, model, device, len(self.train_rows))
         self.images = self.tensor(data.images)
-        self.labels = self.tensor(self.group // spec.spurious_values)
-        self.scores = GroupScores(self.group, data.split, spec.classes, spec.spurious_values)
+        self.labels = self.tensor(self.group // values)
+        self.scores = GroupScores(self.group, data.split, spec.classes, values)
         self.predictions = self.scores.predictions
 
-    def draw(self, epoch: int) -> NDArray[np.int64]:
+    def draw(self, epoch: int) -> np.ndarray:
         draws = super().draw(epoch)
         draws[:, 0] = self.train_rows[draws[:, 0]]
         return draws
@@ -42,6 +42,6 @@ class GroupsTask(ImageTask):
         each = max(1, self.spec.eval_size // self.scores.groups)
         return self.scores.measure(self._logits, each, final)
 
-    def _logits(self, rows: NDArray[np.int64]) -> Tensor:
+    def _logits(self, rows: np.ndarray) -> Tensor:
         index = self.tensor(rows)
         return self.head(self.features(len(rows), lambda part: self.images[index[part]].float()))

@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from nhtlib.datasets.arrays import SPLITS, Grouped, stream
@@ -10,7 +9,7 @@ from nhtlib.tasks.base import Row
 from nhtlib.tasks.group_scores import GroupScores
 from nhtlib.tasks.problem import ProblemTask
 from nhtlib.tasks.spec import HeadSpec
-from nhtlib.tasks.user_code import Problem
+from nhtlib.tasks.user_problem import Problem
 
 _UNUSED = len(SPLITS)
 
@@ -50,7 +49,11 @@ class HeadTask(ProblemTask):
         rarity = 1 / self.scores.counts[0][group[fitted]]
         self._chance = rarity / rarity.sum() if spec.fit_on.startswith("balanced") else None
 
-    def draw(self, epoch: int) -> NDArray[np.int64]:
+    @staticmethod
+    def network(spec: HeadSpec) -> nn.Module:
+        return LinearHead(spec.classes, spec.feature_count)
+
+    def draw(self, epoch: int) -> np.ndarray:
         """For a balanced fit, each example comes from any group with the same chance."""
         if self._chance is None:
             return super().draw(epoch)
@@ -62,7 +65,7 @@ class HeadTask(ProblemTask):
         return self.scores.measure(lambda rows: logits[rows], None, final)
 
 
-def _split(spec: HeadSpec, data: Grouped, group: NDArray[np.int64]) -> NDArray[np.uint8]:
+def _split(spec: HeadSpec, data: Grouped, group: np.ndarray) -> np.ndarray:
     """Each example's split, with 0 for those that the head is fitted on."""
     split = data.split.copy()
     if spec.dataset == "reviews" and spec.fit_on != "revised":

@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nhtlib.datasets.arrays import stream
-from nhtlib.tasks.base import Task
+from nhtlib.models.cnn import SimpleCNN
+from nhtlib.models.resnet import ResNet18
+from nhtlib.tasks.base import Task, first_of_each
 from nhtlib.tasks.device import precision_on, spread
 from nhtlib.tasks.spec import ImageSpec
 
@@ -30,7 +31,7 @@ class ImageTask(Task):
     def __init__(
         self, spec: ImageSpec, model: nn.Module, device: torch.device, train_size: int
     ) -> None:
-        super().__init__(spec, model, device, spec.classes)
+        super().__init__(spec, model, None, device)
         self._train_size = train_size
         if not self.own_model:  # a user's may call `view`, which needs the usual order
             self.model.to(memory_format=torch.channels_last)
@@ -49,7 +50,13 @@ class ImageTask(Task):
         epochs = [1, *range(5, 5 * spec.evaluations + 1, 5)]
         self.eval_steps = {spec.steps * epoch // epochs[-1] for epoch in epochs}
 
-    def draw(self, epoch: int) -> NDArray[np.int64]:
+    @staticmethod
+    def network(spec: ImageSpec) -> nn.Module:
+        if spec.model == "simple_cnn":
+            return SimpleCNN(spec.classes, spec.width, spec.init_mode, spec.init_variance)
+        return ResNet18(spec.model, spec.classes, spec.width, spec.init_mode, spec.init_variance)
+
+    def draw(self, epoch: int) -> np.ndarray:
         """For each example: its place in the training set, its crop's top and left, its flip."""
         spec = self.spec
         random = stream("batches", spec.seed, epoch)
@@ -82,14 +89,27 @@ class ImageTask(Task):
         return features if self.own_model else self.model.head(features)
 
     def normalise(self, images: Tensor) -> Tensor:
+        """Standardise images (batch, height, width, 3), and return (batch, 3, height, width)."""
         mean, std = (x.repeat(images.shape[2]) for x in (self.mean, self.std))
         rows = (images.flatten(2) - mean) / std  # whole rows, which are quicker than pixels
         # The permutation only relabels the axes: the result is channels-last as it stands.
         images = rows.view(images.shape).permute(0, 3, 1, 2)
         return images.contiguous() if self.own_model else images
 
-    def tensor(self, array: NDArray[Any]) -> Tensor:
-        """On a CPU this shares a memory-mapped array, and so do all workers."""
+    def examples(self, kinds: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return training images as the network gets them, (count, size, size, 3), and their kinds.
+
+        `kinds` holds each image's class or group, and each gets an equal share of `most`. Only the
+        normalisation is undone.
+        """
+        draws = np.concatenate(list(self.draw(0)), axis=1)
+        kinds = kinds[draws[0]]
+        chosen = first_of_each(kinds, max(1, most // len(np.unique(kinds))))[:most]
+        images = self.batch(torch.from_numpy(draws[:, chosen]))[0].permute(0, 2, 3, 1)
+        return (images * self.std + self.mean).round().to(torch.uint8).numpy(), kinds[chosen]
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        """Move an array to the device. On a CPU, all workers share a memory-mapped one."""
         return torch.from_numpy(array).to(self.device)
 
 

@@ -11,15 +11,14 @@ from torch.nn import functional as F
 
 from nhtlib.core.measures import fit_threshold, squared_norms
 from nhtlib.datasets.arrays import Data
-from nhtlib.tasks.base import Row, Task, make_model, seed_generators
+from nhtlib.tasks.base import Row, make_model, seed_generators
 from nhtlib.tasks.device import Replayed, configure, precision_on, spread
 from nhtlib.tasks.optimisers import Optimiser
 from nhtlib.tasks.spec import Spec
-from nhtlib.tasks.user_code import resolve
 
 
 def learning_rate(spec: Spec, step: int) -> float:
-    """The rate of the update that follows `step` updates. Being pure, it survives a resume."""
+    """Return the rate of the update that follows `step` updates. It has no state to resume."""
     if spec.schedule == "constant":
         return spec.lr
     # Over a whole run the cosines sum to exactly 1.
@@ -28,7 +27,7 @@ def learning_rate(spec: Spec, step: int) -> float:
 
 
 class Trainer:
-    """A run at step 0. `data` is the edition that its spec names, if it names one."""
+    """Trains one run. `data` is the data set that its spec names, or None if it makes its own."""
 
     def __init__(self, spec: Spec, data: Data | None, device: torch.device) -> None:
         self.spec, self.device = spec, device
@@ -36,7 +35,7 @@ class Trainer:
         configure(device, self.precision)
         # Models are initialised on the CPU and then moved, so every device starts alike.
         self.model, problem = make_model(spec)
-        self.task: Task = resolve(spec.TASK)(spec, self.model, problem or data, device)
+        self.task = spec.task_class()(spec, self.model, problem or data, device)
         self.status: Literal["running", "finished", "diverged"] = "running"
         self.step, self.summed_lr = 0, 0.0
         self.rows: list[Row] = []
@@ -91,7 +90,7 @@ class Trainer:
         self._totals.copy_(totals)  # last, so that a step that fails halfway leaves no trace
 
     def _gradients(self, draws: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
-        """A slice's share of the batch's gradient, and its summed loss and right answers."""
+        """Return a slice's share of the batch's gradient, and its summed loss and right answers."""
         x, y = self.task.batch(draws)
         bf16 = self.precision == "bf16"
         with torch.autocast(self.device.type, torch.bfloat16, bf16, cache_enabled=False):
@@ -130,6 +129,7 @@ class Trainer:
             module.training = True
 
     def _fit(self) -> Row | None:
+        """Return the first evaluation at which the run fitted its training set, if it has."""
         return next((row for row in self.rows[1:] if row["train_acc"] >= fit_threshold(row)), None)
 
     def _intervene(self, fit: Row) -> None:
@@ -148,7 +148,7 @@ class Trainer:
             parameter.mul_(factor)
 
     def state_dict(self) -> dict[str, Any]:
-        """All that a running trainer needs to go on as if it had never stopped."""
+        """Return all that is needed to resume as if the run had never stopped."""
         return {
             "model": self.model.state_dict(),
             "moments": self._optimiser.state(),

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from nhtlib.datasets.arrays import stream
+from nhtlib.models.transformer import Transformer
 from nhtlib.tasks.base import Row, Task, logit_scale, score
 from nhtlib.tasks.spec import ModularSpec
 
@@ -27,7 +27,7 @@ class ModularTask(Task):
     steps_per_epoch = 100
 
     def __init__(self, spec: ModularSpec, model: nn.Module, _: None, device: torch.device) -> None:
-        super().__init__(spec, model, device, spec.p)
+        super().__init__(spec, model, None, device)
         self.slice_size = spec.batch_size
         order = stream("split", spec.seed).permutation(spec.p**2).tolist()
         pairs = [divmod(n, spec.p) for n in order]
@@ -39,7 +39,11 @@ class ModularTask(Task):
             shuffled = torch.from_numpy(stream("labels", spec.seed).permutation(self.train_size))
             self.labels[: self.train_size] = self.labels[shuffled.to(device)]
 
-    def draw(self, epoch: int) -> NDArray[np.int64]:
+    @staticmethod
+    def network(spec: ModularSpec) -> nn.Module:
+        return Transformer(spec.p, spec.width, spec.heads, spec.hidden_multiple)
+
+    def draw(self, epoch: int) -> np.ndarray:
         shape = (self.steps_per_epoch, 1, self.spec.batch_size)
         random = stream("batches", self.spec.seed, epoch)
         return random.randint(self.train_size, size=shape, dtype=np.int64)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from nhtlib.tasks.spec import Spec
-from nhtlib.tasks.user_code import WrongResultError, is_user_code, resolve
+from nhtlib.tasks.user_code import WrongResultError, call, resolve
 
 
 class Optimiser:
@@ -24,9 +24,9 @@ class Optimiser:
     def set_rate(self, rate: float) -> None:
         for group in (group for part in self._parts for group in part.param_groups):
             if torch.is_tensor(group["lr"]):
-                group["lr"].fill_(rate * group["lr_multiple"])
+                group["lr"].fill_(rate * group.get("lr_multiple", 1.0))
             else:
-                group["lr"] = rate * group["lr_multiple"]
+                group["lr"] = rate * group.get("lr_multiple", 1.0)
 
     def stop_decay(self) -> None:
         for group in self._parts[0].param_groups:
@@ -51,9 +51,17 @@ class Optimiser:
 
 
 def _make(spec: Spec, parameters: list[nn.Parameter], weight_decay: float) -> Any:
-    name = spec.OPTIMISERS.get(spec.optimizer, spec.optimizer)
-    made = spec.call(name, parameters, weight_decay=weight_decay, betas=(spec.beta1, spec.beta2))
-    if not isinstance(made, torch.optim.Optimizer | FusedAdamW):
+    betas = spec.beta1, spec.beta2
+    if spec.optimizer == "adamw":
+        return FusedAdamW(parameters, spec, weight_decay)
+    if spec.optimizer == "adam":
+        return torch.optim.Adam(parameters, spec.lr, betas, spec.eps, weight_decay)
+    if spec.optimizer == "sgd":
+        return torch.optim.SGD(parameters, spec.lr, spec.momentum, weight_decay=weight_decay)
+
+    name = spec.optimizer  # a user's own
+    made = call(name, spec.fields | {"weight_decay": weight_decay, "betas": betas}, parameters)
+    if not isinstance(made, torch.optim.Optimizer):
         raise WrongResultError(name, f"it must return a torch.optim.Optimizer, not {made!r:.60}.")
     takes = inspect.signature(resolve(name)).parameters
     for group in made.param_groups:
@@ -62,9 +70,8 @@ def _make(spec: Spec, parameters: list[nn.Parameter], weight_decay: float) -> An
             raise WrongResultError(name, "its parameter groups need a `weight_decay` entry.")
         if "weight_decay" not in takes:
             group["weight_decay"] = weight_decay
-        # A user's function may give each group its own multiple of the rate.
-        own_rates = is_user_code(name) and "lr" in takes
-        group["lr_multiple"] = float(group["lr"]) / spec.lr if own_rates else 1.0
+        if "lr" in takes:  # the function may give each group its own multiple of the rate
+            group["lr_multiple"] = float(group["lr"]) / spec.lr
     return made
 
 
@@ -75,18 +82,11 @@ class FusedAdamW:
     imports the compiler, which costs each worker seconds.
     """
 
-    def __init__(
-        self,
-        params: list[Tensor],
-        lr: float,
-        weight_decay: float,
-        beta1: float,
-        beta2: float,
-        eps: float,
-    ) -> None:
-        rate = torch.tensor(lr, device=params[0].device)  # a tensor, which a CUDA graph can follow
+    def __init__(self, params: list[nn.Parameter], spec: Spec, weight_decay: float) -> None:
+        rate = torch.tensor(spec.lr, device=params[0].device)  # a CUDA graph can follow a tensor
         self.param_groups: list[dict[str, Any]] = [{"lr": rate, "weight_decay": weight_decay}]
-        self._params, self._constants = params, {"beta1": beta1, "beta2": beta2, "eps": eps}
+        self._params = params
+        self._constants = {"beta1": spec.beta1, "beta2": spec.beta2, "eps": spec.eps}
         self._moments = (
             [torch.zeros_like(p) for p in params],  # running mean of the gradient
             [torch.zeros_like(p) for p in params],  # running mean of its square

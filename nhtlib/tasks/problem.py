@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from nhtlib.datasets.arrays import stream
 from nhtlib.tasks.base import Row, Task, logit_scale, score
 from nhtlib.tasks.spec import ProblemSpec
-from nhtlib.tasks.user_code import Problem
+from nhtlib.tasks.user_problem import Problem
 
 
 class ProblemTask(Task):
@@ -21,12 +20,13 @@ class ProblemTask(Task):
     ) -> None:
         sets = {"train": problem.train, **problem.tests}.items()
         self.sets = {name: (x.detach().to(device), y.long().to(device)) for name, (x, y) in sets}
-        super().__init__(spec, model, device, 1 + max(int(y.max()) for _, y in self.sets.values()))
+        super().__init__(spec, model, problem, device)
+        self.classes = 1 + max(int(y.max()) for _, y in self.sets.values())
         self.eval_every, self.size = spec.eval_every, len(problem.train[1])
         self.slice_size = min(spec.batch_size, self.size)
         self.steps_per_epoch = math.ceil(self.size / self.slice_size)
 
-    def draw(self, epoch: int) -> NDArray[np.int64]:
+    def draw(self, epoch: int) -> np.ndarray:
         order = stream("batches", self.spec.seed, epoch).permutation(self.size)
         return np.resize(order, (self.steps_per_epoch, 1, self.slice_size))
 

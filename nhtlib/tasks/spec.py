@@ -1,48 +1,49 @@
-"""What defines a run. The defaults are the paper's values, or our choice where it has none.
+"""The fields that define a run, and their checks.
 
-Each task's class also names its code and its models, and gives its cost and its scale in words.
-It names them as `module:name`, so that records can be served without importing PyTorch.
+The defaults are the paper's values, or our choice where it has none. Each spec imports its task
+only when asked for it, so that stored runs are served without loading PyTorch.
 """
 
-import inspect
 import re
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
+import numpy as np
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from nhtlib.core.errors import NhtError, unknown
-from nhtlib.core.settings import Count, Settings, Whole, validate
+from nhtlib.core.settings import Count, Settings, Whole, explained
 from nhtlib.datasets.arrays import ATTRIBUTES, MOST_GROUPS, STAND_IN_FEATURES
 from nhtlib.datasets.editions import Source, check_edition
-from nhtlib.tasks.user_code import is_user_code, resolve
+from nhtlib.tasks.user_code import is_user_code
 
+if TYPE_CHECKING:
+    from nhtlib.tasks.base import Task
+
+Side = Annotated[Whole, Field(ge=4, le=1024)]  # of an image, in pixels
+LabelCount = Annotated[Whole, Field(ge=2, le=MOST_GROUPS)]
+GroupCount = Annotated[Whole, Field(ge=1, le=MOST_GROUPS)]
 Schedule = Literal["constant", "cosine", "cosine_mean"]
+OPTIMISERS = ("adamw", "adam", "sgd")
+RESNETS = ("resnet18", "resnet18_groupnorm", "resnet18_batchnorm")
 _OR_OWN = "Or name your own, as FILE.py:FUNCTION."
 
 
 class Spec(Settings):
     """The fields that every task has."""
 
-    TASK: ClassVar[str]
-    OPTIMISERS: ClassVar[dict[str, str]] = {
-        "adamw": "nhtlib.tasks.optimisers:FusedAdamW",
-        "adam": "torch.optim:Adam",
-        "sgd": "torch.optim:SGD",
-    }
-    MODELS: ClassVar[dict[str, str]] = {}
+    MODELS: ClassVar[tuple[str, ...]] = ()
     SCALE: ClassVar[str]  # a template, which a sweep's values fill
+    CLASSES: ClassVar[int | str] = 0  # their number, or the field that holds it
     PICKS_CHECKPOINT: ClassVar[str] = "val_acc"
     # The run is at the paper's scale when those of these fields that it has are at their defaults.
     _SIZE: ClassVar[str] = "width batch_size optimizer init_scale"
     # The fields of record format 1, which are in every key. Never add to them: any other field is
     # in a key only when it is off its default, so that adding one leaves the stored runs alone.
-    _FIRST: ClassVar[str] = (
-        "task seed steps batch_size lr weight_decay schedule final_lr_fraction beta1 beta2 eps "
-        "decayed precision"
-    )
+    _FIRST: ClassVar[str] = "task seed steps batch_size lr weight_decay schedule final_lr_fraction"
+    _FIRST += " beta1 beta2 eps decayed precision"
 
     seed: Annotated[Whole, Field(lt=2**32)] = 0
     steps: Count
@@ -69,11 +70,12 @@ class Spec(Settings):
 
     @classmethod
     def names(cls) -> list[str]:
+        """List the fields that a sweep may set."""
         return [name for name in cls.model_fields if name != "arguments"]
 
     @classmethod
     def later_defaults(cls) -> dict[str, Any]:
-        """The fields that a key leaves out while they have these values."""
+        """Return the fields that a key leaves out while they have these, their default values."""
         return {n: cls.model_fields[n].default for n in cls.names() if n not in cls._FIRST.split()}
 
     @cached_property
@@ -81,7 +83,7 @@ class Spec(Settings):
         return self.model_dump() | dict(self.arguments)
 
     def identity(self) -> dict[str, Any]:
-        """The fields that tell one training from another. `checkpoint` only picks a row."""
+        """Return the fields that enter the run's key. `checkpoint` only picks a row of it."""
         idle = self.later_defaults() | {"checkpoint": self.checkpoint}
         if self.intervention != "shrink":
             idle["shrink_to"] = self.shrink_to
@@ -94,21 +96,14 @@ class Spec(Settings):
         """Those of the task, the model and the optimiser that are functions in the project."""
         return tuple(filter(is_user_code, (self.task, getattr(self, "model", ""), self.optimizer)))
 
-    @property
-    def model_function(self) -> str:
-        name = getattr(self, "model", self.task)
-        return self.MODELS.get(name, name)
-
-    def call(self, name: str, *first: object, **more: object) -> Any:
-        """Call the function `name` with `first`, then any fields or `more` that it asks for."""
-        function, values = resolve(name), self.fields if is_user_code(name) else self.model_dump()
-        asked = list(inspect.signature(function).parameters)[len(first) :]
-        return function(*first, **{n: value for n, value in (values | more).items() if n in asked})
+    @abstractmethod
+    def task_class(self) -> "type[Task]":
+        """Import the class that makes this run's model, batches and metrics."""
 
     @property
     def classes(self) -> int:
-        """How many there are, or 0 if only the data can tell."""
-        return 0
+        """The number of classes, or 0 if only the data can tell."""
+        return int(self.fields[self.CLASSES]) if isinstance(self.CLASSES, str) else self.CLASSES
 
     @property
     def source(self) -> Source | None:
@@ -122,13 +117,20 @@ class Spec(Settings):
         return all(sized) and not self.user_code
 
     def step_flops(self) -> float:
-        """The arithmetic of one step's matrix products, forward and backward, or else a guess."""
+        """Count the FLOPs of one step's matrix products, forward and backward, or else guess."""
         return 1e5 * self.batch_size
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _plain(cls, value: object) -> object:
+        """Give each number one spelling, and so one key: NumPy's become Python's, and -0.0 is 0."""
+        value = value.item() if isinstance(value, np.generic) else value
+        return value + 0.0 if isinstance(value, float) else value
 
     @field_validator("optimizer", "model", check_fields=False)
     @classmethod
     def _known(cls, name: str, info: ValidationInfo) -> str:
-        table = cls.MODELS if info.field_name == "model" else cls.OPTIMISERS
+        table = cls.MODELS if info.field_name == "model" else OPTIMISERS
         if name not in table and not is_user_code(name):
             raise ValueError(f"{unknown(str(info.field_name), name, table)} {_OR_OWN}")
         return name
@@ -137,7 +139,6 @@ class Spec(Settings):
 class ProblemSpec(Spec):
     """A user's own task: a function that returns a `Problem`."""
 
-    TASK = "nhtlib.tasks.problem:ProblemTask"
     SCALE = "{task}; {steps} steps"
     _FIRST = f"{Spec._FIRST} eval_every"
 
@@ -147,12 +148,17 @@ class ProblemSpec(Spec):
     schedule: Schedule = "constant"
     eval_every: Count = 50
 
+    def task_class(self) -> "type[Task]":
+        from nhtlib.tasks.problem import ProblemTask
+
+        return ProblemTask
+
 
 class ModularSpec(Spec):
     """(a + b) mod p, or another operation, learnt by a one-layer transformer."""
 
-    TASK = "nhtlib.tasks.modular:ModularTask"
-    MODELS: ClassVar[dict[str, str]] = {"transformer": "nhtlib.models.transformer:Transformer"}
+    MODELS = ("transformer",)
+    CLASSES = "p"
     SCALE = "{operation} mod {p}; width {width}, up to {steps} steps"
     _FIRST = f"{Spec._FIRST} p train_fraction width heads hidden_multiple eval_every"
     _FIRST += " stop_accuracy stop_after"
@@ -174,9 +180,10 @@ class ModularSpec(Spec):
     operation: Literal["add", "subtract", "multiply", "divide"] = "add"
     model: str = "transformer"
 
-    @property
-    def classes(self) -> int:
-        return self.p
+    def task_class(self) -> "type[Task]":
+        from nhtlib.tasks.modular import ModularTask
+
+        return ModularTask
 
     def step_flops(self) -> float:
         per_example = (1 + 2 * self.hidden_multiple) * self.width**2 + self.width * self.p
@@ -197,12 +204,7 @@ class ModularSpec(Spec):
 class ImageSpec(Spec):
     """The fields that every image task has."""
 
-    MODELS: ClassVar[dict[str, str]] = {
-        "simple_cnn": "nhtlib.models.cnn:SimpleCNN",
-        "resnet18": "nhtlib.models.resnet:ResNet18",
-        "resnet18_groupnorm": "nhtlib.models.resnet:ResNet18",
-        "resnet18_batchnorm": "nhtlib.models.resnet:ResNet18",
-    }
+    MODELS = ("simple_cnn", *RESNETS)
     SCALE = "{data}; {image_size} px, width {width}, {steps} steps"
     SCORED_SETS: ClassVar[float]  # an evaluation's size, in units of `eval_size`
     _SIZE = f"{Spec._SIZE} lr steps image_size border crop_padding init_variance"
@@ -223,10 +225,6 @@ class ImageSpec(Spec):
     eval_size: Count
 
     @property
-    def classes(self) -> int:
-        return 2
-
-    @property
     def source(self) -> Source:
         return Source(self.task, self.edition, self.image_size)
 
@@ -240,18 +238,16 @@ class ImageSpec(Spec):
     @model_validator(mode="after")
     def _has_images(self) -> Self:
         check_edition(self.task, self.edition)
-        if self.crop_padding >= self.image_size:
-            raise ValueError(
-                f"crop_padding ({self.crop_padding}) must be below image_size ({self.image_size})"
-            )
+        if (padding := self.crop_padding) >= (size := self.image_size):
+            raise ValueError(f"crop_padding ({padding}) must be below image_size ({size})")
         return self
 
 
 class CifarSpec(ImageSpec):
     """CIFAR-10 with a coloured border that gives the class away with probability `rho`."""
 
-    TASK = "nhtlib.tasks.cifar:CifarTask"
     PICKS_CHECKPOINT = "clean_acc"  # there is no validation split
+    CLASSES = 10
     SCORED_SETS = 5.5
     _FIRST = f"{ImageSpec._FIRST} rho border palette border_placement colour_draw colored_test"
 
@@ -272,9 +268,10 @@ class CifarSpec(ImageSpec):
     blank_images: bool = False
     train_fraction: float = Field(1.0, gt=0, le=1)
 
-    @property
-    def classes(self) -> int:
-        return 10
+    def task_class(self) -> "type[Task]":
+        from nhtlib.tasks.cifar import CifarTask
+
+        return CifarTask
 
     @property
     def source(self) -> Source:
@@ -302,8 +299,8 @@ class CifarSpec(ImageSpec):
 class GroupsSpec(ImageSpec):
     """Images with a label, and a spurious attribute."""
 
-    TASK = "nhtlib.tasks.groups:GroupsTask"
     PICKS_CHECKPOINT = "val_worst_acc"
+    CLASSES: ClassVar[int | str] = 2
     SCORED_SETS = 2  # three, but small groups do not fill their share
 
     batch_size: Count = 64
@@ -311,14 +308,15 @@ class GroupsSpec(ImageSpec):
     evaluations: Count = 20
     eval_size: Annotated[Whole, Field(ge=4, multiple_of=4)] = 10_000
 
-    @property
-    @abstractmethod
-    def pair(self) -> tuple[str, str]:
-        """The attributes that are the label and the spurious one."""
+    def task_class(self) -> "type[Task]":
+        from nhtlib.tasks.groups import GroupsTask
+
+        return GroupsTask
 
     @property
-    def spurious_values(self) -> int:
-        return 2
+    def pair(self) -> tuple[str, ...]:
+        """The attributes that are the label and the spurious one."""
+        return ATTRIBUTES[self.task]
 
 
 class WaterbirdsSpec(GroupsSpec):
@@ -326,11 +324,7 @@ class WaterbirdsSpec(GroupsSpec):
 
     task: Literal["waterbirds"] = "waterbirds"
     steps: Count = 7_500
-    image_size: Annotated[Whole, Field(ge=4, le=1024)] = 224
-
-    @property
-    def pair(self) -> tuple[str, str]:
-        return "y", "place"
+    image_size: Side = 224
 
 
 class CelebaSpec(GroupsSpec):
@@ -340,12 +334,12 @@ class CelebaSpec(GroupsSpec):
 
     task: Literal["celeba"] = "celeba"
     steps: Count = 254_400
-    image_size: Annotated[Whole, Field(ge=4, le=1024)] = 64
+    image_size: Side = 64
     target: str = "Smiling"
     spurious: str = "Blond_Hair"
 
     @property
-    def pair(self) -> tuple[str, str]:
+    def pair(self) -> tuple[str, ...]:
         return self.target, self.spurious
 
     @model_validator(mode="after")
@@ -361,33 +355,22 @@ class CelebaSpec(GroupsSpec):
 class FolderSpec(GroupsSpec):
     """A user's own images. `read_images` gives the edition and the two counts."""
 
+    CLASSES = "label_count"
     _FIRST = f"{ImageSpec._FIRST} label_count group_count"
 
     task: Literal["folder"] = "folder"
     edition: str = "stand-in"
     steps: Count = 7_500
-    image_size: Annotated[Whole, Field(ge=4, le=1024)] = 32
-    label_count: Annotated[Whole, Field(ge=2, le=MOST_GROUPS)] = 2
-    group_count: Annotated[Whole, Field(ge=1, le=MOST_GROUPS)] = 2
-
-    @property
-    def classes(self) -> int:
-        return self.label_count
-
-    @property
-    def pair(self) -> tuple[str, str]:
-        return "label", "group"
-
-    @property
-    def spurious_values(self) -> int:
-        return self.group_count
+    image_size: Side = 32
+    label_count: LabelCount = 2
+    group_count: GroupCount = 2
 
 
 class HeadSpec(ProblemSpec):
     """A linear head on a frozen pretrained backbone, with the paper's recipe for Waterbirds."""
 
-    TASK = "nhtlib.tasks.head:HeadTask"
-    MODELS: ClassVar[dict[str, str]] = {"linear": "nhtlib.tasks.head:LinearHead"}
+    MODELS = ("linear",)
+    CLASSES = "label_count"
     SCALE = "{data}; linear head on frozen {backbone}, {steps} steps"
     PICKS_CHECKPOINT = "val_worst_acc"
     _FIRST = f"{ProblemSpec._FIRST} dataset edition backbone backbone_sha256 feature_count fit_on"
@@ -405,12 +388,13 @@ class HeadSpec(ProblemSpec):
     backbone_sha256: str = Field("", pattern="^([0-9a-f]{64})?$")  # a sweep fills in these two
     feature_count: Count = STAND_IN_FEATURES
     fit_on: Literal["train", "balanced", "balanced_val", "revised"] = "train"
-    label_count: Annotated[Whole, Field(ge=2, le=MOST_GROUPS)] = 2
-    group_count: Annotated[Whole, Field(ge=1, le=MOST_GROUPS)] = 2
+    label_count: LabelCount = 2
+    group_count: GroupCount = 2
 
-    @property
-    def classes(self) -> int:
-        return self.label_count
+    def task_class(self) -> "type[Task]":
+        from nhtlib.tasks.head import HeadTask
+
+        return HeadTask
 
     @property
     def source(self) -> Source:
@@ -445,6 +429,7 @@ TASKS: dict[str, type[Spec]] = {
 
 
 def spec_type(task: object) -> type[Spec]:
+    """Return the class of spec for a task's name, or for a user's `FILE.py:FUNCTION`."""
     if task is None:
         raise NhtError(f"parameter 'task' is missing. Set it to one of: {', '.join(TASKS)}.")
     if is_user_code(task):
@@ -455,13 +440,13 @@ def spec_type(task: object) -> type[Spec]:
 
 
 def make_spec(fields: Mapping[str, Any]) -> Spec:
-    """The checked spec of the task that `fields` names. It reads no file of a user's."""
-    kind = spec_type(fields.get("task"))
-    if not any(is_user_code(fields.get(name)) for name in ("task", "model", "optimizer")):
-        return validate(kind, fields)
-    arguments = tuple((n, _frozen(fields[n])) for n in sorted(fields.keys() - kind.names()))
-    known = {name: fields[name] for name in kind.names() if name in fields}
-    return validate(kind, known | {"arguments": arguments})
+    """Check `fields`, and return the spec of the task that they name. No user's file is read."""
+    kind, given = spec_type(fields.get("task")), dict(fields)
+    if any(is_user_code(fields.get(name)) for name in ("task", "model", "optimizer")):
+        extra = sorted(fields.keys() - kind.names())
+        given["arguments"] = tuple((name, _frozen(given.pop(name))) for name in extra)
+    with explained(kind):
+        return kind.model_validate(given)
 
 
 def _frozen(value: object) -> object:

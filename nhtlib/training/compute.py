@@ -1,26 +1,18 @@
 """Where runs train: the settings, what this machine has, and what a worker is told."""
 
-import hashlib
-import platform
+import math
 import re
-import resource
-import sys
 import warnings
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
+from joblib import cpu_count
 from pydantic import Field
 
-import nhtlib
 from nhtlib.core.console import say
-from nhtlib.core.errors import NhtError
-from nhtlib.core.project import cores, python_path
-from nhtlib.core.settings import Count, Settings
-from nhtlib.training.store import Run
-
-if TYPE_CHECKING:
-    import torch
+from nhtlib.core.errors import NhtError, located
+from nhtlib.core.project import Project, mapping, python_path
+from nhtlib.core.settings import Count, Settings, explained
 
 _DRIVERS = {"12": "525", "13": "580"}  # the oldest for each major version of CUDA
 
@@ -37,10 +29,10 @@ class Compute(Settings):
     slurm: dict[str, str | int | bool | None] = Field(default_factory=dict)
 
     def usable_cores(self) -> int:
-        return min(self.cores, cores()) if self.cores else cores()
+        return int(min(self.cores or math.inf, cpu_count()))
 
     def slots(self) -> list[str]:
-        """The device of each local worker. GPUs take turns, so few runs still use them all."""
+        """Return the device of each local worker. GPUs take turns, so that all of them are used."""
         gpus, problems = ([], []) if self.device == "cpu" else usable_gpus()
         if self.device == "cuda" and not gpus:
             cause = " ".join(problems) or "PyTorch sees no GPU. Check CUDA_VISIBLE_DEVICES."
@@ -55,7 +47,7 @@ class Compute(Settings):
 
 
 def usable_gpus() -> tuple[list[int], list[str]]:
-    """The GPUs that this PyTorch can train on, and why it cannot use any others."""
+    """List the GPUs that this PyTorch can train on, and why it cannot use any others."""
     import torch  # here, so that a sweep served from records never pays for the import
 
     build, cuda = f"PyTorch {torch.__version__}", torch.version.cuda
@@ -69,10 +61,8 @@ def usable_gpus() -> tuple[list[int], list[str]]:
             if not count and not any("too old" in str(warning.message) for warning in caught):
                 return [], []
             driver = _DRIVERS.get(cuda.partition(".")[0], f"for CUDA {cuda}")
-            return [], [
-                f"{build} cannot start CUDA: it needs NVIDIA driver {driver} or later. "
-                "Update the driver, or install a PyTorch built for an older CUDA."
-            ]
+            fix = "Update the driver, or install a PyTorch built for an older CUDA."
+            return [], [f"{build} cannot start CUDA without NVIDIA driver {driver} or later. {fix}"]
         found = [torch.cuda.get_device_capability(gpu) for gpu in range(count)]
     oldest = min(divmod(int(re.sub(r"\D", "", arch)), 10) for arch in torch.cuda.get_arch_list())
     problems = [
@@ -99,22 +89,8 @@ class Orders:
     stop: bool = False
 
 
-class Backend(Protocol):
-    on_this_cpu: bool
-
-    def has_room(self) -> bool: ...
-
-    def submit(self, run: Run) -> None: ...
-
-    def poll(self) -> list[tuple[Run, Outcome]]:
-        """The attempts that ended since the last call."""
-
-    def close(self) -> None:
-        """Have whatever is training save its state and stop."""
-
-
 def worker_environment() -> dict[str, str]:
-    """The variables that a training process needs from its very start."""
+    """Return the environment variables that a training process needs from its very start."""
     return {
         "PYTHONPATH": python_path(),
         "OMP_NUM_THREADS": "1",
@@ -126,43 +102,8 @@ def worker_environment() -> dict[str, str]:
     }
 
 
-def origin(device: "torch.device") -> dict[str, str]:
-    """The hardware and software, without naming the host or its user."""
-    import torch
-
-    name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
-    processor = f"{name} ({torch.backends.cpu.get_cpu_capability()})"
-    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else processor
-    versions = {"torch": str(torch.__version__), "python": platform.python_version()}
-    return {"device": device.type, "hardware": hardware, **versions, "nhtlib": nhtlib.__version__}
-
-
-def segment(device: "torch.device", precision: str) -> dict[str, str]:
-    """All that decides how a run's sums are rounded, for as long as it trains here."""
-    import torch
-
-    found = {name: origin(device)[name] for name in ("device", "hardware", "torch")}
-    found["precision"] = precision
-    if device.type == "cpu":
-        # A virtual machine may give several generations of processor one name, so add a hash of
-        # the instruction sets and cache sizes, by which PyTorch picks its kernels.
-        features = sorted(torch.cpu.get_capabilities().items())
-        kept = [(name, value) for name, value in features if value and not name.startswith("num_")]
-        found["features"] = hashlib.sha256(repr(kept).encode()).hexdigest()[:8]
-    return found
-
-
-def peak_memory(device: "torch.device") -> dict[str, int]:
-    """The most that this process has held so far, in MB, shared pages included."""
-    import torch
-
-    try:
-        # On Linux, getrusage would start from the parent's figure.
-        held = 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-    except (OSError, IndexError):
-        unit = 1 if sys.platform == "darwin" else 1024
-        held = unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peaks = {"peak_memory_mb": held // 10**6}
-    if device.type == "cuda":
-        peaks["peak_gpu_memory_mb"] = torch.cuda.max_memory_reserved(device) // 10**6
-    return peaks
+def compute_settings(project: Project, **options: object) -> Compute:
+    """Read the `compute` block of `params.yaml`, overridden by the `options` that are not None."""
+    block = mapping(project.params().get("compute"), "'compute' in params.yaml")
+    with located("compute"), explained(Compute):
+        return Compute.model_validate(block | {k: v for k, v in options.items() if v is not None})

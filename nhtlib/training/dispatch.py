@@ -1,17 +1,18 @@
-"""Trains whichever runs the store lacks."""
+"""Hands the runs that the store lacks to the local pool or to SLURM, and waits for them."""
 
 import math
 import time
 from collections import deque
 from contextlib import closing
 
-from nhtlib.core.console import in_notebook, say, scroll_here
+from nhtlib.core.console import in_notebook, say
 from nhtlib.core.errors import NhtError
 from nhtlib.datasets.cache import prepare
-from nhtlib.training.compute import Backend, Compute
-from nhtlib.training.estimate import describe, missing
+from nhtlib.training.compute import Compute
+from nhtlib.training.plan import describe, missing
 from nhtlib.training.pool import Pool
-from nhtlib.training.progress import Progress, interrupted
+from nhtlib.training.progress import Progress
+from nhtlib.training.slurm import Slurm
 from nhtlib.training.store import Run
 
 _POLL_SECONDS = 0.02
@@ -23,28 +24,25 @@ def train_missing(runs: list[Run], compute: Compute, time_limit: float = math.in
 
     A run that fails does not stop the others; the error comes once they are done.
     """
-    deadline = time.monotonic() + time_limit
-    todo, labels = missing(runs), describe(runs)
-    if todo:
-        scroll_here()
+    deadline, todo, labels = time.monotonic() + time_limit, missing(runs), describe(runs)
     if todo or not in_notebook():
         say(f"{len(labels)} runs: {len(labels) - len(todo)} from records, {len(todo)} to train.")
     if not todo:
         return []
+    progress = Progress(todo, labels)
     try:
-        with closing(_backend(compute)) as backend:
-            progress = Progress(todo, labels, compute, backend.on_this_cpu)
-            progress.announce()
+        with closing(Slurm(compute) if compute.backend == "slurm" else Pool(compute)) as backend:
+            progress.announce(compute, backend.on_this_cpu)
             prepare_data(todo)
-            with closing(progress):
-                failures = _drive(backend, todo, labels, progress, deadline)
+            try:
+                failures = _drive(backend, todo, progress, deadline)
+            finally:
+                progress.show([], last=True)
     except KeyboardInterrupt:
-        raise interrupted(todo, labels) from None
+        raise progress.interrupted() from None
     if failures:
-        raise NhtError(
-            f"{len(failures)} of {len(todo)} runs failed; the others are stored. "
-            "Run it again to resume them.\n" + "\n".join(failures)
-        )
+        count = f"{len(failures)} of {len(todo)} runs failed; the others are stored."
+        raise NhtError("\n  ".join([f"{count} Run it again to resume them.", *failures]))
     return [run for run in todo if run.record_state() != "intact"]
 
 
@@ -53,43 +51,30 @@ def prepare_data(runs: list[Run]) -> None:
         prepare(runs[0].project, source)
 
 
-def _backend(compute: Compute) -> Backend:
-    if compute.backend == "slurm":
-        from nhtlib.training.slurm import Slurm  # submitit is needed only here
-
-        return Slurm(compute)
-    return Pool(compute)
-
-
-def _drive(
-    backend: Backend, todo: list[Run], labels: dict[str, str], progress: Progress, deadline: float
-) -> list[str]:
-    waiting, later = deque(todo), list[Run]()
-    unfinished, failures = set(todo), []
-    retry_at = 0.0
-    while unfinished and time.monotonic() < deadline:
+def _drive(backend: Pool | Slurm, todo: list[Run], progress: Progress, until: float) -> list[str]:
+    """Keep the backend busy until all runs end or time is up. Return the failures, in words."""
+    waiting, later, started, failures = deque(todo), list[Run](), dict[Run, None](), []
+    labels, retry_at = progress.labels, 0.0
+    while (waiting or started) and time.monotonic() < until:
         if not waiting and time.monotonic() >= retry_at:
             waiting, later, retry_at = deque(later), [], time.monotonic() + _RETRY_SECONDS
         while waiting and backend.has_room():
-            progress.watch(waiting[0])
+            started[waiting[0]] = None
             backend.submit(waiting.popleft())
         time.sleep(_POLL_SECONDS)
         for run, (status, message) in backend.poll():
-            label = labels[run.key]
             if status == "busy":  # another sweep has it
                 later.append(run)
             elif status == "stopped":  # its job was ended, and it keeps its place in the order
                 waiting.appendleft(run)
             else:
-                unfinished.remove(run)
+                del started[run]
                 progress.finish(run, status == "done")
             if status == "failed":
-                failures.append(f"  {label}: {message}")
-                say(f"Failed: {label}: {message}")
-                continue
+                failures.append(f"{labels[run.key]}: {message}")
             if status == "done" and run.read_record()["status"] == "diverged":
-                say(f"Diverged: {label}. It is recorded as such.")
+                say(f"Diverged: {labels[run.key]}. It is recorded as such.")
             if message:
-                say(f"{label}: {message}")
-        progress.refresh()
+                say(f"{'Failed: ' * (status == 'failed')}{labels[run.key]}: {message}")
+        progress.show(list(started))
     return failures

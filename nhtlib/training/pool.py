@@ -1,58 +1,68 @@
-"""Trains runs in worker processes on this machine, one per core or GPU slot."""
+"""Trains runs in worker processes on this machine, one per core or GPU slot.
 
-import json
+`Pool` sends a worker either a run to train or the number of threads to go on with, and `serve`
+answers each run with its outcome. The end of the pipe is the order to save and stop, so a worker
+never outlives its sweep, however the sweep died.
+"""
+
+import gc
 import os
-import select
+import queue
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
 
-from nhtlib.training.compute import Compute, Outcome, worker_environment
+from nhtlib.training.compute import Compute, Orders, Outcome, worker_environment
 from nhtlib.training.store import Run
 
 _SECONDS_TO_SAVE = 60
+_KILLED = "its worker was killed (SIGKILL), perhaps for lack of memory. If so, use fewer workers."
 
 
 class Pool:
     """Workers start when first needed. One that fails is replaced, and fails only its own run."""
 
     def __init__(self, compute: Compute) -> None:
-        self._compute = compute
-        self._cores = compute.usable_cores()
+        self._compute, self._cores = compute, compute.usable_cores()
         self._unstarted = compute.slots()
         self.on_this_cpu = self._unstarted[0] == "cpu"
-        self._workers: list[_Worker] = []
+        self._workers: list[Worker] = []
 
     def has_room(self) -> bool:
         return bool(self._unstarted) or any(worker.run is None for worker in self._workers)
 
     def submit(self, run: Run) -> None:
-        worker = next((worker for worker in self._workers if worker.run is None), None)
-        if worker is None:
-            worker = _Worker(self._unstarted.pop(0), self._compute.checkpoint_seconds)
-            self._workers.append(worker)
-        worker.send(run)
+        if not (worker := next((each for each in self._workers if each.run is None), None)):
+            self._workers.append(worker := Worker(self._unstarted.pop(0)))
+        worker.run = run
+        worker.send((run, worker.device, self._compute.checkpoint_seconds))
 
     def poll(self) -> list[tuple[Run, Outcome]]:
-        self._share_cores()
-        ended = []
-        for worker in list(self._workers):
-            if worker.run is None or not (outcome := worker.answer()):
-                continue
-            ended.append((worker.run, outcome))
-            worker.run = None
-            if outcome.status == "failed":  # its CUDA context or its heap may be beyond use
-                worker.kill()
-                self._workers.remove(worker)
-                self._unstarted.append(worker.device)
+        """Return the attempts that have ended since the last call."""
+        ended, busy = [], [(worker, worker.run) for worker in self._workers if worker.run]
+        for place, (worker, run) in enumerate(busy):
+            # The cores are divided among the runs, so none idles while a sweep's last runs train.
+            if (threads := max(1, len(range(place, self._cores, len(busy))))) != worker.threads:
+                worker.threads = threads
+                worker.send(threads)
+            if worker.pipe.poll():
+                ended.append((run, outcome := worker.receive()))
+                worker.run = None
+                if outcome.status == "failed":  # its CUDA context or its heap may be beyond use
+                    worker.kill()
+                    self._workers.remove(worker)
+                    self._unstarted.append(worker.device)
         return ended
 
     def close(self) -> None:
+        """Have every worker save its run and stop."""
         try:
             for worker in self._workers:
-                worker.ask_to_stop()
+                worker.pipe.close()
             for worker in self._workers:
                 with suppress(subprocess.TimeoutExpired):
                     worker.process.wait(_SECONDS_TO_SAVE)
@@ -60,76 +70,74 @@ class Pool:
             for worker in self._workers:
                 worker.kill()
 
-    def _share_cores(self) -> None:
-        """Divide the cores among the runs, so that none idles while a sweep's last runs train."""
-        busy = [worker for worker in self._workers if worker.run is not None]
-        for place, worker in enumerate(busy):
-            worker.use(max(1, len(range(place, self._cores, len(busy)))))
 
+class Worker:
+    """One process that `serve` runs in, and the pipe to it."""
 
-class _Worker:
-    def __init__(self, device: str, checkpoint_seconds: float) -> None:
-        self.device = device
+    def __init__(self, device: str) -> None:
+        self.device, self.threads = device, 1
         self.run: Run | None = None
-        self._threads = 1
+        self.pipe, far_end = Pipe()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by kill)
-        module = "nhtlib.training.worker"
+        # A fresh interpreter, since multiprocessing would run the user's own script again in it.
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", module, device, str(checkpoint_seconds)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
+            [sys.executable, "-Pc", f"from {__name__} import serve; serve({far_end.fileno()})"],
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
             stderr=self._log,
+            pass_fds=[far_end.fileno()],
             env=os.environ | worker_environment(),
-            # Ctrl-C then reaches the sweep alone, which stops its workers in good order.
-            start_new_session=True,
+            start_new_session=True,  # Ctrl-C then reaches the sweep alone, which stops its workers
         )
-        assert self.process.stdin
-        assert self.process.stdout
-        self._requests, self._answers = self.process.stdin, self.process.stdout
+        far_end.close()
 
-    def send(self, run: Run) -> None:
-        self.run = run
-        place = {"root": str(run.project.root), "data": run.project.data}
-        self._tell(**place, spec=run.spec.identity(), code=run.code)
+    def send(self, request: tuple[Run, str, float] | int) -> None:
+        with suppress(OSError):  # `receive` reports the death
+            self.pipe.send(request)
 
-    def use(self, threads: int) -> None:
-        if threads != self._threads:
-            self._threads = threads
-            self._tell(threads=threads)
-
-    def answer(self) -> Outcome | None:
-        if not select.select([self._answers], [], [], 0)[0]:
-            return None
-        if (line := self._answers.readline()).endswith(b"\n"):
-            return Outcome(*json.loads(line))
-        return Outcome("failed", self._cause_of_death())
-
-    def ask_to_stop(self) -> None:
-        with suppress(BrokenPipeError):
-            self._requests.close()
+    def receive(self) -> Outcome:
+        with suppress(EOFError, OSError):
+            return Outcome(*self.pipe.recv())
+        if (code := self.process.wait()) in (0, -signal.SIGKILL):
+            return Outcome("failed", _KILLED if code else "its worker was told to stop (SIGTERM).")
+        self._log.seek(0)
+        tail = self._log.read().decode(errors="replace").strip().splitlines()[-6:]
+        how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+        return Outcome("failed", "\n".join([f"its worker died ({how}).", *tail]))
 
     def kill(self) -> None:
         self.process.kill()
         self.process.wait()
-        self.ask_to_stop()
-        self._answers.close()
+        self.pipe.close()
         self._log.close()
 
-    def _tell(self, **request: object) -> None:
-        with suppress(BrokenPipeError):  # `answer` reports the death
-            self._requests.write(json.dumps(request).encode() + b"\n")
-            self._requests.flush()
 
-    def _cause_of_death(self) -> str:
-        code = self.process.wait()
-        if code == -signal.SIGKILL:
-            return (
-                "its worker was killed (SIGKILL), as the system does when it runs out of memory. "
-                "If so, use fewer workers."
-            )
-        if code == 0:
-            return "its worker was told to stop (SIGTERM)."
-        self._log.seek(0)
-        tail = self._log.read().decode(errors="replace").strip().splitlines()[-6:]
-        how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-        return "\n".join([f"its worker died ({how}).", *tail])
+def serve(descriptor: int) -> None:
+    """Be a worker: train the runs that come through the pipe with this file `descriptor`."""
+    from nhtlib.training.worker import attempt  # here, because it loads PyTorch
+
+    pipe, orders = Connection(descriptor), Orders()
+    requests: queue.SimpleQueue[tuple[Run, str, float] | None] = queue.SimpleQueue()
+
+    def stop(*_: object) -> None:
+        orders.stop = True
+        requests.put(None)
+
+    def listen() -> None:
+        with suppress(EOFError, OSError):
+            for request in iter(pipe.recv, None):
+                if isinstance(request, int):
+                    orders.threads = request
+                else:
+                    requests.put(request)
+        stop()
+
+    gc.freeze()  # or collecting after each run would walk through all of PyTorch
+    signal.signal(signal.SIGTERM, stop)
+    threading.Thread(target=listen, daemon=True).start()
+    while (request := requests.get()) and not orders.stop:
+        outcome = attempt(*request, orders)
+        gc.collect()  # a trainer refers to itself, so its data would linger into the next run
+        if not orders.stop:
+            pipe.send(outcome)
+    os._exit(0)  # all is saved, and tearing PyTorch down would take another second

@@ -1,10 +1,8 @@
-"""Stored runs as tidy tables."""
+"""Stored runs as tidy tables, and their scale in words."""
 
 import hashlib
-import pickle
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -15,15 +13,12 @@ from nhtlib.core.console import say
 from nhtlib.core.errors import NhtError
 from nhtlib.tasks.spec import Spec, spec_type
 from nhtlib.tasks.user_code import is_user_code, running_user_code
+from nhtlib.training.compute import compute_settings
 from nhtlib.training.dispatch import train_missing
-from nhtlib.training.sections import compute
-from nhtlib.training.store import Run, Weights, locate, predictions_in, weights_digest
+from nhtlib.training.store import Run, locate, predictions_in
 
 if TYPE_CHECKING:
     from torch import nn
-
-_OPERATIONS = {"add": "addition", "subtract": "subtraction", "multiply": "multiplication"}
-_OPERATIONS["divide"] = "division"
 
 
 @dataclass(frozen=True)
@@ -53,34 +48,37 @@ class Results:
     @property
     def scale(self) -> str:
         """The profile, data edition, size and seeds, in words."""
-        return joint_scale([self])
+        return joint_scale([self.runs], [self.profile])
 
     def model(self, run: str) -> "nn.Module":
-        """The model at the last step of `run`, a key in `runs["run"]`: on the CPU, in eval mode.
+        """Return the final model of `run`, a key in `runs["run"]`, in eval mode on the CPU.
 
         If its weights are neither published nor cached, it says so and trains the run again.
         """
-        from nhtlib.tasks.base import model_apart
+        from nhtlib.tasks.base import initial_model
+        from nhtlib.training.weights import altered, load_weights
 
         if not isinstance(run, str) or run not in self._stored:
             raise NhtError(f"{run!r:.60} is not one of these runs. Give a key from runs['run'].")
-        stored = self._stored[run]
-        project, spec = stored.project, stored.spec
-        again = _aside(stored)
-        if (weights := _weights(stored) or _weights(again)) is None:
+        again = _aside(stored := self._stored[run])
+        with running_user_code(stored.project.root, stored.spec.user_code):
+            model = initial_model(stored.spec).eval()
+        if load_weights(stored, model):
+            return model
+        if stored.publishes_weights and stored.weights.exists():
+            raise altered(stored)
+        if not load_weights(again, model):
             say(f"The weights of {run} are neither published nor cached, so it is trained again.")
             again.record.unlink(missing_ok=True)
-            train_missing([again], compute(project))
-            weights = _weights(again) or {}
-        if weights_digest(weights) != stored.read_record()["weights_sha256"]:
+            train_missing([again], compute_settings(stored.project))
+            if not load_weights(again, model):
+                raise NhtError(f"the weights of {run} do not fit the model that is now made.")
+        if again.read_record()["weights_sha256"] != stored.read_record()["weights_sha256"]:
             say(f"This machine rounds otherwise, so these weights drift from the record of {run}.")
-        with running_user_code(project.root, spec.user_code):
-            model = model_apart(spec)
-        model.load_state_dict(weights)
-        return model.eval()
+        return model
 
     def predictions(self, split: str = "test") -> pd.DataFrame:
-        """The label that each run gives each "val" or "test" example, at its last step.
+        """Return the label that each run gives each "val" or "test" example, at its last step.
 
         A column is a run that did not diverge. A row is an example, indexed by its `group`, its
         `label` and its `number` in the group. Only tasks with groups have these.
@@ -91,7 +89,7 @@ class Results:
         records = {key: record for key, record in found.items() if record["final"]}
         if again := [_aside(self._stored[k]) for k in records if "predictions" not in records[k]]:
             say(f"{len(again)} records hold no predictions, so their runs are trained again.")
-            train_missing(again, compute(self._stored[again[0].key].project))
+            train_missing(again, compute_settings(self._stored[again[0].key].project))
             records |= {run.key: run.read_record() for run in again}
         columns = {key: predictions_in(record, split) for key, record in records.items()}
         if not columns:
@@ -103,30 +101,14 @@ class Results:
 
 
 def _aside(run: Run) -> Run:
-    """The run in another store, where training it again leaves its record as it is."""
+    """Place the run in another store, where training it again leaves its record as it is."""
     if locate(run.project, [run.spec]) != [run]:
         raise NhtError(f"the code of {run.key} has changed since. Call `train` again.")
     return Run(run.project.aside("retrained"), run.spec, run.code)
 
 
-def _weights(run: Run) -> Weights | None:
-    """The published or cached weights, if they are those of the run's record."""
-    import torch
-
-    if run.record_state() != "intact":
-        return None
-    record = run.read_record()
-    if run.weights.exists():
-        weights, belongs_to = run.read_weights()
-        if belongs_to == run.stored_checksum():
-            return weights
-    with suppress(OSError, RuntimeError, EOFError, pickle.UnpicklingError):
-        cached: Weights = torch.load(run.working("pt"), weights_only=True)
-        return cached if weights_digest(cached) == record["weights_sha256"] else None
-    return None
-
-
 def collect(runs: list[Run], profile: str) -> Results:
+    """Read the records of `runs` into tables."""
     rows, frames = [], {}
     for run in runs:
         record = run.read_record()
@@ -169,7 +151,7 @@ def _apart_from(spec: Spec, *fields: str) -> str:
 
 
 def _used(spec: Spec, record: dict[str, Any], what: str) -> str:
-    """Each processor or precision that a run trained with, in order."""
+    """Name each processor or precision that a run trained with, in order."""
     origin = record["origin"]
     ignored = spec.precision == "tf32" and origin["device"] == "cpu"
     only = origin | {"precision": "fp32" if ignored else spec.precision}
@@ -177,6 +159,7 @@ def _used(spec: Spec, record: dict[str, Any], what: str) -> str:
 
 
 def _reported(spec: Spec, record: dict[str, Any], curves: pd.DataFrame) -> dict[Any, Any]:
+    """Return the metrics of the checkpoint that the spec asks for: the last, or the best."""
     if record["status"] == "diverged":
         return dict.fromkeys(curves.columns, float("nan"))
     if spec.checkpoint == "best":
@@ -187,19 +170,18 @@ def _reported(spec: Spec, record: dict[str, Any], curves: pd.DataFrame) -> dict[
     return dict(record["final"])
 
 
-def joint_scale(results: Sequence[Results]) -> str:
-    """The scale of several sweeps, with one description for each task."""
-    runs = pd.concat([_settings(result.runs) for result in results])
-    profiles = "/".join(dict.fromkeys(result.profile for result in results))
+_OPERATIONS = {"add": "addition", "subtract": "subtraction", "multiply": "multiplication"}
+_OPERATIONS["divide"] = "division"
+
+
+def joint_scale(tables: Sequence[pd.DataFrame], profiles: Iterable[str]) -> str:
+    """Describe the runs in these `tables`: their profile, and each task's data, size and seeds."""
+    names = {"setting", "data", *" ".join({f for runs in tables for f in runs["fields"]}).split()}
+    # Without the hundreds of metrics, which are slow to join.
+    runs = pd.concat([runs[[name for name in runs if name in names]] for runs in tables])
     apart = [name for name in ("task", "dataset") if name in runs]
     tasks = " · ".join(_scale(own) for _, own in runs.groupby(apart, sort=False, dropna=False))
-    return f"{profiles} profile; {tasks}"
-
-
-def _settings(runs: pd.DataFrame) -> pd.DataFrame:
-    """Without the hundreds of metrics, which are slow to join."""
-    names = {"setting", "data", *" ".join(set(runs["fields"])).split()}
-    return runs[[name for name in runs if name in names]]
+    return f"{'/'.join(dict.fromkeys(profiles))} profile; {tasks}"
 
 
 def _scale(runs: pd.DataFrame) -> str:

@@ -11,9 +11,6 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-import submitit
-from submitit.core.utils import FailedJobError, FailedSubmissionError, UncompletedJobError
-
 from nhtlib.core.errors import NhtError, unknown
 from nhtlib.core.files import locked
 from nhtlib.training.compute import Compute, Orders, Outcome, worker_environment
@@ -40,12 +37,10 @@ class Slurm:
             if name not in _OPTIONS:
                 raise NhtError(f"compute.slurm: {unknown('option', name, _OPTIONS)}")
         if not all(map(shutil.which, ("sbatch", "squeue", "scancel"))):
-            raise NhtError(
-                "backend is 'slurm' but sbatch, squeue or scancel is not on PATH. "
-                "Run this on a login node, or set backend to 'local'."
-            )
+            fix = "Run this on a login node, or set backend to 'local'."
+            raise NhtError(f"SLURM's sbatch, squeue or scancel is not on PATH. {fix}")
         self._compute = compute
-        self._jobs: dict[Run, tuple[submitit.Job[Outcome], int]] = {}  # with the checkpoint's age
+        self._jobs: dict[Run, tuple[Any, int]] = {}  # submitit's job, and the step it began at
         self._fruitless = Counter[Run]()
         self._unsent: list[tuple[Run, Outcome]] = []
         self._refusals = 0  # since a job was last accepted or ended
@@ -56,6 +51,9 @@ class Slurm:
         return not paused and len(self._jobs) < (self._compute.workers or DEFAULT_JOBS)
 
     def submit(self, run: Run) -> None:
+        from submitit import SlurmExecutor  # here, so that training elsewhere does not need it
+        from submitit.core.utils import FailedJobError, FailedSubmissionError
+
         with locked(run.working("lock"), wait=False) as free:
             if not free:  # a job would only find the same
                 self._unsent.append((run, Outcome("busy")))
@@ -65,7 +63,7 @@ class Slurm:
         options["wckey"] = None  # submitit would send its own, which some clusters refuse
         if compute.device == "cuda" and "gres" not in compute.slurm:
             options["gpus_per_node"] = 1
-        executor = submitit.SlurmExecutor(run.project.cache / "slurm")
+        executor = SlurmExecutor(run.project.cache / "slurm")
         executor.update_parameters(
             **options | {name: None if v is False else v for name, v in compute.slurm.items()},
             job_name=f"nht-{run.key}",
@@ -75,7 +73,7 @@ class Slurm:
             additional_parameters={"no-requeue": True},
         )
         try:
-            self._jobs[run] = executor.submit(_job, run, compute), _saved_at(run)
+            self._jobs[run] = executor.submit(_job, run, compute), run.saved_step()
         except (FailedJobError, FailedSubmissionError) as error:
             self._refused(run, str(error))
         else:
@@ -113,30 +111,21 @@ class Slurm:
         self._submit_at = time.monotonic() + pause
         self._unsent.append((run, Outcome("stopped", "SLURM refused its job; trying again soon.")))
 
-    def _outcome(self, run: Run, job: submitit.Job[Outcome], saved_at: int) -> Outcome:
+    def _outcome(self, run: Run, job: Any, saved_at: int) -> Outcome:
         outcome = Outcome("stopped")
         if job.paths.result_pickle.exists():
-            with suppress(UncompletedJobError):  # it raised, which counts as a fruitless try
+            with suppress(RuntimeError):  # the job raised, which counts as a fruitless try
                 outcome = job.result()
         if run.record_state() == "intact":
             return outcome._replace(status="done")
         if outcome.status in ("busy", "failed"):
             return outcome
-        self._fruitless[run] = self._fruitless[run] + 1 if _saved_at(run) == saved_at else 0
+        self._fruitless[run] = self._fruitless[run] + 1 if run.saved_step() == saved_at else 0
         if self._fruitless[run] < FRUITLESS_TRIES:
             return Outcome("stopped", f"job {job.job_id} was ended early; sending it again.")
-        return Outcome(
-            "failed",
-            f"{FRUITLESS_TRIES} jobs in a row ended with no progress. If they ran out of memory or "
-            f"time, raise compute.slurm.mem or time. See {run.project.show(job.paths.stdout)}.",
-        )
-
-
-def _saved_at(run: Run) -> int:
-    try:
-        return run.working("checkpoint").stat().st_mtime_ns
-    except FileNotFoundError:
-        return 0
+        cause = f"{FRUITLESS_TRIES} jobs in a row ended with no progress."
+        fix = "If they ran out of memory or time, raise compute.slurm.mem or time."
+        return Outcome("failed", f"{cause} {fix} See {run.project.show(job.paths.stdout)}.")
 
 
 def _job(run: Run, compute: Compute) -> Outcome:

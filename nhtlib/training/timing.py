@@ -22,8 +22,8 @@ _MOST_FLOPS = 60e9  # a larger step, of about a second, is timed on part of its 
 _MOST_EXAMPLES = 8192  # and so is a larger batch, which might not fit in memory
 
 
-def core_seconds(steps: dict[Run, int]) -> dict[str, float]:
-    """What each run's `steps` would take one core of this machine, by key.
+def step_seconds(runs: list[Run]) -> dict[Run, float]:
+    """Estimate how long a step of each run would take one core of this machine.
 
     One run of each kind is timed, in a process set up like a worker. The others are scaled from
     it by their arithmetic.
@@ -35,21 +35,19 @@ def core_seconds(steps: dict[Run, int]) -> dict[str, float]:
         code = map(spec.fields.get, ("task", "model", "optimizer", "precision", "eval_every"))
         return *code, *shapes, *(round(math.log2(size)) for size in sizes)
 
-    timed = {kind(run.spec): run.spec.identity() for run in steps}
-    if not timed:
-        return {}
-    command = [sys.executable, "-P", "-m", __name__, str(next(iter(steps)).project.root)]
+    timed = {kind(run.spec): run.spec.identity() for run in runs}
+    command = [sys.executable, "-P", "-m", __name__, str(runs[0].project.root)]
     given, environment = json.dumps(list(timed.values())), os.environ | worker_environment()
     done = subprocess.run(command, input=given, env=environment, capture_output=True, text=True)
     if done.returncode:
         cause = done.stderr.strip().rpartition("Error: ")[2] or "it ran out of memory."
         raise NhtError(f"timing a step failed: {cause}")
     flops = dict(zip(timed, json.loads(done.stdout.splitlines()[-1]), strict=True))
-    return {run.key: n * _flops(run.spec) / flops[kind(run.spec)] for run, n in steps.items()}
+    return {run: _flops(run.spec) / flops[kind(run.spec)] for run in runs}
 
 
 def _flops(spec: Spec) -> float:
-    """A step's arithmetic. For images it includes a share of the evaluations, too long to time."""
+    """Count a step's FLOPs. For images, add a share of the evaluations, too long to time."""
     if not isinstance(spec, ImageSpec):
         return spec.step_flops()
     scored = spec.SCORED_SETS * spec.eval_size * (spec.evaluations + 3) / spec.steps
@@ -57,7 +55,7 @@ def _flops(spec: Spec) -> float:
 
 
 def _core_flops(root: Path, fields: dict[str, Any]) -> float:
-    """One core's FLOP/s in a few real steps, on generated data."""
+    """Measure one core's FLOP/s in a few real steps, on generated data."""
     import torch
 
     from nhtlib.tasks.loop import Trainer

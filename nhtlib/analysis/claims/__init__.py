@@ -1,1 +1,0 @@
-"""The paper's claims. Each file is numbered after the first notebook that judges it."""

@@ -1,0 +1,53 @@
+"""Reads a table of text as people save it: with any usual separator, encoding or title."""
+
+import io
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+from charset_normalizer import from_bytes
+
+from nhtlib.core.errors import NhtError
+
+_SEPARATORS = ",;\t| "  # a tie goes to the earlier, since any title splits at its spaces
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_TITLE_LINES = 100
+_read_text = partial(pd.read_csv, dtype=str, na_filter=False, skip_blank_lines=False)
+
+
+def read_cells(path: Path, known: Callable[[str], bool]) -> pd.DataFrame:
+    """Return the table's cells as trimmed text, indexed by line number, without blank rows.
+
+    It starts at the line near the top that has the most `known` names, which is the header.
+    """
+    content = path.read_bytes()
+    text = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1).best()
+    if text is None or content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise NhtError(f"{path} is a spreadsheet or an archive, not text. Save it as CSV.")
+    lines = re.split("\r\n?|\n", str(text))
+
+    def score(place: tuple[str, int]) -> int:
+        return sum(known(cell.strip('#"\xa0 ')) for cell in lines[place[1]].split(place[0]))
+
+    places = [(mark, top) for mark in _SEPARATORS for top in range(min(len(lines), _TITLE_LINES))]
+    mark, top = max(places, key=score)
+    widest = max(len(re.findall(f"{re.escape(mark)} *", line)) for line in lines) + 1
+    try:
+        body = io.StringIO("\n".join([*lines[top:], ""]))
+        cells = _read_text(body, sep=mark, names=range(widest), skipinitialspace=True)
+    except pd.errors.ParserError as error:
+        raise NhtError(f"{path} has a quote that is never closed: {error}") from None
+    cells = cells.map(str.strip).set_axis(cells.index + top + 1)
+    return cells[cells.ne("").any(axis=1)]
+
+
+def named(path: Path, rows: pd.DataFrame, header: Sequence[str]) -> pd.DataFrame:
+    """Return `rows` with these column names. A row with more values than names is an error."""
+    while header and not header[-1]:
+        header = header[:-1]
+    for line, row in rows[rows.iloc[:, len(header) :].ne("").any(axis=1)].iterrows():
+        found = f"{row.ne('').to_numpy().nonzero()[0][-1] + 1} values under {len(header)} names"
+        raise NhtError(f"{path}, line {line} has {found}. Quote any that holds the separator.")
+    return rows.reindex(columns=range(len(header)), fill_value="").set_axis(header, axis=1)

@@ -1,0 +1,1 @@
+"""The steps that `dvc.yaml` runs. Private."""

@@ -1,0 +1,30 @@
+"""The steps of the pipeline, as `dvc.yaml` runs them: `prepare`, `notebook SECTION` and `paper`."""
+
+import sys
+
+from nhtlib.core.errors import NhtError
+from nhtlib.core.project import Project
+
+# nbformat's validator would spend over a second building this optional parser, and never use it.
+sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+
+try:
+    match sys.argv[1:]:
+        case ["prepare"]:
+            from nhtlib.pipeline.prepare import prepare
+
+            prepare(Project.find())
+        case ["notebook", section]:
+            from nhtlib.pipeline.runner import execute
+
+            execute(Project.find(), section)
+        case ["paper"]:
+            from nhtlib.pipeline.paper import assemble
+
+            assemble(Project.find())
+        case _:
+            raise NhtError("name a step: prepare, notebook SECTION, or paper.")
+except (NhtError, OSError) as error:
+    sys.exit(f"error: {error}")
+except KeyboardInterrupt:
+    sys.exit(130)

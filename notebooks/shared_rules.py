@@ -1,0 +1,100 @@
+"""What the rules of several notebooks share. Each rule itself is a cell of its own notebook."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from nhtlib.analysis import above, fit_line, spearman
+
+# The settings that a run needs to be one of the paper's, and not one of our controls.
+PLAIN = {"intervention": "none", "shuffle_labels": False}
+ADDITION = {"task": "modular", "operation": "add", "model": "transformer", **PLAIN}
+CIFAR = {"task": "cifar", "blank_images": False, "train_fraction": 1, **PLAIN}
+CNN = CIFAR | {"model": "simple_cnn"}
+CENTRAL = CNN | {"weight_decay": 0.1, "rho": 0.95}
+
+# What the paper expects as weight decay rises: of a run's behaviour, and of its norm's shape.
+REGIMES = ("weak", "intermediate", "strong")
+SHAPES = ("growing", "peak-then-decay", "decaying")
+
+
+def in_order(runs: pd.DataFrame, column: str, order: Sequence[str]) -> tuple[bool | None, str]:
+    """Whether all of `order` appear in `column`, and in that order, as lambda rises.
+
+    Each lambda counts as its commonest value; a tie goes to the earlier in `order`.
+    """
+    ranks = runs[column].map(list(order).index).groupby(runs["weight_decay"])
+    usual = ranks.agg(lambda rank: rank.mode().iloc[0])
+    if len(usual) < len(order):
+        return None, f"needs {len(order)} values of λ"
+    where = [listed(usual.index[usual == rank], "g") for rank in range(len(order))]
+    where = [f"λ = {at}" if at else "no λ" for at in where]
+    ours = (f"{word} at {at}" for word, at in zip(order, where, strict=True))
+    return usual.is_monotonic_increasing and usual.nunique() == len(order), "; ".join(ours)
+
+
+def within(ours: ArrayLike, paper: ArrayLike, margin: float) -> bool:
+    """Tell whether each of our values is at most `margin` from the paper's."""
+    return bool((np.abs(np.asarray(ours) - np.asarray(paper)).round(9) <= margin).all())
+
+
+def listed(values: Iterable[float], form: str) -> str:
+    return ", ".join(f"{value:{form}}" for value in values)
+
+
+def span(values: Iterable[float], form: str) -> str:
+    """Write the range of some values, as in "0.2 to 0.5"."""
+    numbers = np.array(list(values))
+    low, high = f"{numbers.min():{form}}", f"{numbers.max():{form}}"
+    return low if low == high else f"{low} to {high}"
+
+
+def delay_r2(runs: pd.DataFrame) -> float:
+    """R² of the delay against 1/λ, for λ from 0.1 to 1.
+
+    NaN unless there are three such values, and every run at them makes a transition.
+    """
+    middle = runs[runs["weight_decay"].between(0.1, 1)]
+    if middle["weight_decay"].nunique() < 3 or middle["delay"].isna().any():
+        return math.nan
+    return fit_line(1 / middle["weight_decay"], middle["delay"]).r2
+
+
+def never_leave(runs: pd.DataFrame) -> str:
+    """Return a caveat if every run still relies on its shortcut at the end, or else nothing."""
+    stuck = len(runs) and runs["relies_at_end"].eq(1).all()
+    which = f"All {len(runs)} runs still rely" if len(runs) > 1 else "The one run still relies"
+    return f"{which} on the shortcut at the end" if stuck else ""
+
+
+def share(flags: pd.Series) -> str:
+    """Count the true values, as in "3 of 4"."""
+    return f"{int(flags.sum())} of {len(flags)}"
+
+
+def falling(table: pd.DataFrame) -> float:
+    """Return the margin of each mean being above the next."""
+    return float(np.min(above(table.iloc[:-1], table.iloc[1:])))
+
+
+def ranked(table: pd.DataFrame, least: float) -> float:
+    """Return the margin of the means' rank correlation with their order being `least` or more.
+
+    With a negative `least`, of its being that or less. The closest pairs are turned round, one
+    size of margin after another, until the answer changes.
+    """
+    pairs = np.sign(least) * np.array([above(row, table) for _, row in table.iterrows()])
+    if np.isnan(pairs).any():
+        return math.nan
+    places = np.arange(len(table))
+    wins = np.sign(least) * np.subtract.outer(*[table["mean"].to_numpy()] * 2) > 0
+    holds = spearman(places, wins.sum(1)) >= abs(least)
+    turned = np.less.outer(places, places) if holds else np.greater.outer(places, places)
+    for margin in np.unique(abs(pairs)):
+        ranks = np.where(abs(pairs) <= margin, turned, wins).sum(1)
+        if (spearman(places, ranks) >= abs(least)) != holds:
+            break
+    return float(margin if holds else -margin)

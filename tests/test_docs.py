@@ -1,0 +1,170 @@
+"""Every example in the manual runs. Where one would train for long, it is made smaller first.
+
+Those that need a built pipeline are in test_pipeline.py.
+"""
+
+import json
+import re
+import shutil
+
+import pytest
+import torch
+from helpers import ROOT, examples, run_commands, run_log, save, set_params
+from matplotlib import pyplot
+from ruamel.yaml import YAML
+from test_groups import birds
+from torch import nn
+
+from nhtlib import analysis, diagnose, report, training
+from nhtlib.training.compute import compute_settings
+
+TESTED = {
+    "README.md": ["sh"],
+    "docs/compute.md": ["sh", "sh", "yaml", "sh"],
+    "docs/data.md": ["sh"],
+    "docs/diagnose.md": ["sh", "sh"],
+    "docs/install.md": ["sh", "sh"],
+    "docs/monitor.md": ["python"] * 3,
+    "docs/parameters.md": ["sh"],
+    "docs/python.md": ["python"] * 6,
+    "docs/shortcuts.md": ["python"],
+    "docs/verify.md": ["sh"] * 3,
+}
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+
+
+def test_no_example_has_been_added_without_a_test():
+    texts = {page.relative_to(ROOT).as_posix(): page.read_text("utf-8") for page in PAGES}
+    found = {
+        page: re.findall(r"(?ms)^ *```(\w*)\n.*?^ *```$", text) for page, text in texts.items()
+    }
+    assert {page: kinds for page, kinds in found.items() if kinds} == TESTED
+
+
+def test_the_manual_names_all_that_is_public():
+    text = (ROOT / "docs/python.md").read_text("utf-8")
+    names = [name for package in (analysis, report, training) for name in package.__all__]
+    assert [name for name in names if not re.search(rf"`{name}\b", text)] == []
+
+
+def test_your_own_task_model_optimiser_and_claim(project, monkeypatch):
+    task, sweep, load, plot, functions, rule = examples("docs/python.md", "python")
+    (project.root / "notebooks/tasks/mine.py").write_text(f"{task}\n{functions}")
+    monkeypatch.chdir(project.root / "notebooks")
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    exec("\n".join([sweep.replace("4000", "50"), load, plot, rule]), names := {})
+    assert len(names["results"].runs) == 4
+    assert isinstance(names["net"], nn.Module)
+    assert len(pyplot.get_fignums()) == 2
+    pyplot.close("all")
+    found = json.loads((project.root / "scratch/findings/your_data.json").read_text("utf-8"))
+    assert found["verdicts"]["mine.leaves"]["verdict"] == "not reproduced"
+
+    own = {"model": "notebooks/tasks/mine.py:mlp", "optimizer": "notebooks/tasks/mine.py:rmsprop"}
+    run = training.train({"task": "cifar", "steps": 2, "seed": 0} | own, "smoke").runs.iloc[0]
+    assert (run["status"], run["hidden"], run["alpha"]) == ("finished", 256, 0.99)
+
+
+def test_the_two_side_runs(project, capsys):
+    """The published runs serve it."""
+    shutil.copytree(ROOT / "data/runs", project.runs)
+    exec(*examples("docs/shortcuts.md", "python"), names := {})
+    assert "0 to train" in capsys.readouterr().err
+    assert (names["shortcut"] / names["real"] > 1.1).all()
+
+
+def test_the_monitor_in_a_loop(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    names = {"model": (model := nn.Linear(2, 2)), "train_acc": 1, "val_acc": 0.5, "torch": torch}
+    names["optimizer"] = torch.optim.AdamW(model.parameters())
+    loop = "for _ in range(400): model(torch.ones(2)).sum().backward(); optimizer.step()"
+    exec(examples("docs/monitor.md", "python")[0].replace("...", loop), names)
+    assert names["monitor"].history["step"].max() == 400
+    assert str(diagnose("norms.jsonl")) in capsys.readouterr().out
+
+
+@pytest.mark.release
+def test_the_monitor_in_lightning(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(examples("docs/monitor.md", "python")[1], names := {})
+    lightning, callback = names["lightning"], names["Norms"]()
+
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.head = nn.Linear(2, 2)
+
+        def training_step(self, batch):
+            self.log("train_acc", 0.75)
+            return self.head(batch).square().sum()
+
+        def configure_optimizers(self):
+            return torch.optim.AdamW(self.parameters())
+
+    trainer = lightning.Trainer(max_epochs=2, callbacks=[callback], accelerator="cpu", logger=False)
+    trainer.fit(Module(), torch.utils.data.DataLoader(torch.ones(3, 2)))
+    logged = callback.monitor.history.dropna(subset="train_acc")
+    assert logged[["step", "train_acc"]].to_numpy().tolist() == [[3, 0.75], [6, 0.75]]
+
+
+@pytest.mark.release
+def test_the_monitor_in_the_hugging_face_trainer(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(examples("docs/monitor.md", "python")[2], names := {})
+    transformers, callback = names["transformers"], names["Norms"]()
+
+    class Model(nn.Linear):
+        def forward(self, x, labels):
+            return {"loss": (logits := super().forward(x)).square().sum(), "logits": logits}
+
+    data = [{"x": torch.ones(2), "labels": 0}] * 16
+    options = {"num_train_epochs": 2, "eval_strategy": "epoch", "use_cpu": True, "report_to": []}
+    transformers.Trainer(
+        Model(2, 2),
+        transformers.TrainingArguments("out", **options),
+        train_dataset=data,
+        eval_dataset={"train": data, "val": data},
+        compute_metrics=lambda _: {"accuracy": 0.75},
+        callbacks=[callback],
+    ).train()
+    logged = callback.monitor.history.dropna(subset="val_acc")
+    assert logged[["step", "train_acc", "val_acc"]].to_numpy().tolist() == [
+        [2, 0.75, 0.75],
+        [4, 0.75, 0.75],
+    ]
+
+
+def test_the_settings_for_slurm(project):
+    set_params(project.root, **YAML(typ="safe").load(*examples("docs/compute.md", "yaml")))
+    assert compute_settings(project).slurm == {"partition": "gpu", "time": 120, "mem": "8G"}
+
+
+def test_checking_a_copy_of_a_data_set(tmp_path):
+    save(birds(), tmp_path / "birds")
+    text = run_commands(tmp_path, "docs/data.md", {"~/data/waterbirds_v1.0": "birds"})
+    assert json.loads(text)["name"] == "waterbirds"
+
+
+@pytest.mark.release
+def test_the_commands_that_diagnose(project):
+    (project.root / "run").mkdir()
+    for name in ("run/metrics", "metrics", "old1", "old2"):
+        run_log().to_csv(project.root / f"{name}.csv", index=False)
+    run_log().query("step < 1200").to_csv(project.root / "new.csv", index=False)
+    smaller = {"OUTPUT_FOLDER": "run", "stop_after: 200": "steps: 5"}
+    assert "12 to train" in run_commands(project.root, "docs/diagnose.md", smaller)
+    assert (project.root / "run.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.release
+def test_the_commands_that_train_and_the_benchmark(project):
+    for name in ("Makefile", "full-size.yaml"):
+        shutil.copy(ROOT / name, project.root)
+    shutil.copytree(ROOT / "benchmarks", project.root / "benchmarks")
+    shutil.copy(project.root / "profiles/smoke.yaml", project.root / "profiles/paper.yaml")
+    (project.root / "mine.yaml").write_text("sweeps: [{task: modular, seed: 9}]")
+    smaller = {"2h": "10s", "=jpeg": "=stand-in", "speed.py": "speed.py --seconds=1"}
+    text = run_commands(project.root, "docs/compute.md", smaller)
+    assert "Stopped at the time limit" in text
+    assert text.count("Every run is in the store") == 5
+    assert json.loads(text[text.rindex("\n{") :])["small_task"]["speedup"] > 0
