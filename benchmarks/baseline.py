@@ -134,7 +134,7 @@ def time_cue(steps: int, device: torch.device) -> float:
         (x.to(device), y.float().to(device)) for x, y in (problem.train, *problem.tests.values())
     ]
     optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9, weight_decay=0.001)
-    loss, logged = F.binary_cross_entropy_with_logits, []
+    loss, logged = F.binary_cross_entropy_with_logits, list[object]()
 
     def train(steps: int) -> None:
         inputs, labels = sets[0]

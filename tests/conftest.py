@@ -8,6 +8,7 @@ import torch
 from helpers import ROOT
 from hypothesis import settings
 
+from nhtlib.analysis.claims import Claim
 from nhtlib.core.project import Project
 from smoke import copy_pipeline
 
@@ -21,9 +22,45 @@ os.environ.pop("NHT_MIRROR", None)
 os.environ.update(NHT_OFFLINE="1", DVC_NO_ANALYTICS="1")
 
 
+LONGEST = ["test_pipeline.py", "test_sweep.py", "test_user_code.py", "test_loop.py", "test_docs.py"]
+ANSWERS = set()  # each claim's id with each answer that its rule has given, in any worker
+
+
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that the two workers end together."""
-    items.sort(key=lambda item: item.path.name not in ("test_pipeline.py",))
+    items.sort(key=lambda item: item.path.name not in LONGEST)
+
+
+@pytest.fixture(autouse=True)
+def note_answers(request, monkeypatch):
+    judge, answers = Claim.__call__, request.node.user_properties
+
+    def noting(claim, *given, **named):
+        ruling = judge(claim, *given, **named)
+        answers.append((claim.id, ruling.holds))
+        return ruling
+
+    monkeypatch.setattr(Claim, "__call__", noting)
+
+
+def pytest_runtest_logreport(report):
+    ANSWERS.update(map(tuple, report.user_properties))
+
+
+def pytest_sessionfinish(session, exitstatus):
+    """The whole suite fails unless it has seen each published rule both hold and fail."""
+    config = session.config
+    whole = config.args_source != config.ArgsSource.ARGS and not config.option.keyword
+    if (
+        whole
+        and exitstatus == 0
+        and config.option.markexpr != "release"
+        and not hasattr(config, "workerinput")
+    ):
+        claims = pd.read_csv(ROOT / "reports/claims.csv")["id"]
+        if unseen := {(name, holds) for name in claims for holds in (True, False)} - ANSWERS:
+            print(f"\nNo test gets these answers from these rules: {sorted(unseen)}")
+            session.exitstatus = 1
 
 
 @pytest.fixture(autouse=True)

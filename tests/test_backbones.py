@@ -66,6 +66,7 @@ def cached(project, data):
     return load(project, spec.source).images
 
 
+@pytest.mark.release
 def test_a_real_backbone_from_the_hub_gives_timms_features_and_a_head_that_learns(
     project, monkeypatch
 ):

@@ -102,7 +102,7 @@ def test_the_jpeg_edition_has_the_published_counts(real_data):
 def test_the_official_sums_give_the_widely_quoted_means():
     means = np.array(editions._OFFICIAL_SUMS[0]) / (50_000 * 32 * 32 * 255)
     np.testing.assert_allclose(means, [0.49139968, 0.48215841, 0.44653091], atol=1e-8)
-    assert identify(DATA) == NAME
+    assert identify(DATA) == (NAME, NAME)
 
 
 def test_data_check_prints_the_groups(tmp_path):

@@ -1,5 +1,8 @@
 """Each rule passes on runs built to meet it, and fails on runs built to break it."""
 
+import builtins
+import dis
+import inspect
 import math
 import re
 from dataclasses import replace
@@ -490,3 +493,18 @@ def test_a_verdict_respects_the_scale(holds, kind, paper_scale, stand_in, word):
 
 def test_every_claim_in_the_ledger_is_a_tagged_cell_of_a_notebook():
     assert set(pd.read_csv(ROOT / "reports/claims.csv")["id"]) == set(CLAIMS)
+
+
+@pytest.mark.parametrize("section", OF)
+def test_the_cells_of_rules_define_every_name_that_their_rules_use(section):
+    """Or a rule would work in its own notebook, and fail where it is loaded by its tag."""
+
+    def used(code):
+        yield from (step.argval for step in dis.Bytecode(code) if step.opname == "LOAD_GLOBAL")
+        for inner in filter(inspect.iscode, code.co_consts):
+            yield from used(inner)
+
+    defined = vars(OF[section])
+    functions = [getattr(each, "rule", each) for each in defined.values()]
+    own = [f for f in functions if inspect.isfunction(f) and f.__module__ == defined["__name__"]]
+    assert {name for f in own for name in used(f.__code__)} <= {*defined, *dir(builtins)}

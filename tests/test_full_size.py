@@ -42,6 +42,7 @@ def study(folder, count):
     return ledger, ledger[ledger["notebook"] == "16_full_size"]
 
 
+@pytest.mark.release
 def test_with_every_run_in_the_ledger_takes_the_sweeps_seeds_layers_and_schedule(tmp_path):
     ledger, moved = study(tmp_path, 15)
     wanted = ledger.index[ledger.index.str.match(r"cifar\.(?!parameters)|layer\.")]

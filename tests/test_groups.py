@@ -128,6 +128,7 @@ def test_real_copies_have_the_published_counts(real_data, tmp_path, task, copy, 
     assert (found["edition"], list(found["groups"].values())) == (edition, counts)
 
 
+@pytest.mark.release
 def test_the_official_celeba_labels_have_the_published_counts(real_data):
     labels = read_packed(partial(read_labels, "celeba"), real_data("celeba-labels.tar.xz"))
     assert list(group_counts("celeba", labels).values()) == [
@@ -137,10 +138,12 @@ def test_the_official_celeba_labels_have_the_published_counts(real_data):
     ]
     with unpacked(real_data("celeba-sample.tar.xz")) as sample:
         _, frames = decode(image_files(sample, read_labels("celeba", sample)))
-    assert identify_grouped("celeba", labels, "other", frames) == "official"
-    assert identify_grouped("celeba", labels, "other", {(64, 64)}) == "other"
+    assert identify_grouped("celeba", labels, [], frames)[0] == "official"
+    edition, found = identify_grouped("celeba", labels, [], {(64, 64)})
+    assert edition == found != "official"
 
 
+@pytest.mark.release
 def test_original_waterbirds_reduce_to_the_pinned_thumbnails(real_data, tmp_path):
     with unpacked(real_data("waterbirds-sample.tar.xz")) as sample:
         labels = read_labels("waterbirds", sample)
@@ -166,7 +169,7 @@ PAGE = b"<!DOCTYPE html><title>Google Drive - Quota exceeded</title>"
         ("waterbirds", BIRD, lambda x: x[:900], "000004.jpg is not a readable image"),
         ("waterbirds", "../outside", lambda _: b"x", "a path outside its own folder"),
         ("waterbirds", TABLE, lambda _: None, "holds no Waterbirds"),
-        ("waterbirds", TABLE, lambda x: x[:-15], "line 13: place is '', not 1 or 0 or -1"),
+        ("waterbirds", TABLE, lambda x: x[:-15], "line 13: split is '', not 0 or 1 or 2"),
         ("waterbirds", TABLE, lambda x: x.replace(b",place,", b",p,"), "no column named place"),
         ("waterbirds", TABLE, lambda x: x + b"9,a/b.jpg,2,0,0,", "y is '2', not 1 or 0 or -1"),
         ("waterbirds", TABLE, lambda x: x + x.splitlines()[1], "000012.jpg a second time"),

@@ -17,8 +17,7 @@ from PIL import Image
 
 from nhtlib import NhtError
 from nhtlib.analysis import choose_decay
-from nhtlib.datasets.own_labels import labelled
-from nhtlib.datasets.own_table import table_of_files
+from nhtlib.datasets.own_labels import labelled, table_of_files
 from nhtlib.datasets.pixels import open_image
 from nhtlib.training import read_images
 
@@ -249,6 +248,7 @@ def test_a_few_images_decide_nothing():
     assert "Use λ" not in advised
 
 
+@pytest.mark.release
 def test_the_notebook_learns_three_labels_and_keeps_them_as_text(project, folder):
     path = project.root / "notebooks/your_data.ipynb"
     notebook = nbformat.read(path, as_version=4)

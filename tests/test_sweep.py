@@ -116,6 +116,7 @@ def test_a_worker_that_dies_fails_only_its_own_run(project, unbroken):
     assert results(project.root) == results(unbroken)
 
 
+@pytest.mark.release
 def test_a_run_that_is_too_large_for_memory_fails_alone(project):
     ask_for(project.root, MODULAR | {"batch_size": [10**14, 32]})
     text = nht(project.root, "train", "06", "--workers=1", succeeds=False)
@@ -182,10 +183,10 @@ def test_the_last_runs_of_a_sweep_get_the_idle_cores(project, monkeypatch):
         for run in runs:
             pool.submit(run)
         pool.poll()
-        assert [worker._threads for worker in pool._workers] == [3, 2]
+        assert [worker.threads for worker in pool._workers] == [3, 2]
         wait_for(pool.poll)
         pool.poll()
-        assert pool._workers[0]._threads == 5
+        assert pool._workers[0].threads == 5
 
 
 @pytest.mark.release

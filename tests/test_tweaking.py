@@ -107,7 +107,7 @@ def edited(old, new):
 def test_an_added_value_is_announced_drawn_interrupted_resumed_and_finished(lab):
     assert lab.run(CELL) == ""
     cell = edited("'steps': 30", "'steps': [30, 5100]")
-    first = lab.run(cell, interrupt_on="<img")
+    first = lab.run(cell, interrupt_on="left</p><img")
     assert re.search(r"1 to train\.\n.*steps=5100.*: 5,100 steps\n.*This will take about", first)
     assert re.search(r"0/1 runs \d+%, .* gone, about .* left", first)
     (step,) = re.findall(r"Interrupted with 1 of 1 to go.*\n.*: saved at step ([\d,]+)$", first)
@@ -152,7 +152,7 @@ def test_editing_a_threshold_in_notebook_03_and_running_its_cell_changes_the_ver
 def test_training_for_over_an_hour_asks_first(lab):
     cell = edited("'steps': 30", "'steps': 10**8")
     text = lab.run(cell, answer="no")
-    (hours,) = re.findall(r"take about ([\d,.]+ hours)\.\nNhtError: nothing was trained", text)
+    (hours,) = re.findall(r"take about ([\d,.]+ hours)\..*\nNhtError: nothing was trained", text)
     assert lab.asked == [f"Train for about {hours}? Type y and Enter to start: "]
     assert not working(lab.project, "live")
     assert "saved at step" in lab.run(cell, answer=" Y", interrupt_on="<img")

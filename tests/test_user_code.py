@@ -173,6 +173,7 @@ def test_frozen_and_unused_weights_stay_as_they_are_and_frozen_ones_are_not_in_v
     assert count_parameters("modular", model=f"{FILE}:table", p=5) == 5 * 4 + 8 * 5 + 5
 
 
+@pytest.mark.release
 def test_a_sweep_gives_curves_and_models_and_verifies(mine, capsys):
     sweep = TASK | {"noise": [0, 0.5], "optimizer": "sgd", "hidden": [[3, 3]]}
     found = train(sweep, "cpu")

@@ -23,6 +23,7 @@ from nhtlib.verification.compare import compare
 from nhtlib.verification.verify import verify
 
 
+@pytest.mark.release
 def test_it_passes_a_record_and_fails_it_once_altered_even_under_a_new_checksum(project):
     train(MODULAR, "smoke")
     (path,) = project.runs.iterdir()

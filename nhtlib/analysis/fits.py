@@ -37,7 +37,7 @@ def spearman(x: ArrayLike, y: ArrayLike) -> float:
     if len(x) < 3 or np.isnan([x, y]).any():
         return math.nan
     # Twice the mean rank, so that ties share one.
-    ranks = [sum(np.sort(v).searchsorted(v, side) for side in ("left", "right")) for v in (x, y)]
+    ranks = [np.sort(v).searchsorted(v) + np.sort(v).searchsorted(v, "right") for v in (x, y)]
     return round(float(np.corrcoef(ranks)[0, 1]), 12) if np.ptp(x) and np.ptp(y) else 0.0
 
 
@@ -140,4 +140,4 @@ def _hazard(z: np.ndarray) -> np.ndarray:
 
 
 def _log_density(z: np.ndarray) -> np.ndarray:
-    return -(z**2 + math.log(2 * math.pi)) / 2
+    return np.asarray(-(z**2 + math.log(2 * math.pi)) / 2)

@@ -67,7 +67,7 @@ def groups(attributes: np.ndarray, task: str, pair: Iterable[str], values: int =
     `pair` names those two among the data set's attributes. The second has `values` values.
     """
     label, spurious = (attributes[:, ATTRIBUTES[task].index(name)] for name in pair)
-    return values * label.astype(np.int64) + spurious
+    return np.asarray(values * label.astype(np.int64) + spurious)
 
 
 def stream(purpose: str, *numbers: int) -> np.random.RandomState:

@@ -39,7 +39,7 @@ def read_copy(
 
     with unpacked(path, project.cache) as folder:
         if source.task == "cifar":
-            expect(editions.identify(data := read_cifar10(folder)), editions.fingerprint(data))
+            expect(*editions.identify(data := read_cifar10(folder)))
             return arrays_of(data)
         labels = read_labels(source.task, folder)
         if source.edition.labels not in (None, editions.label_fingerprint(labels)):
@@ -55,8 +55,7 @@ def read_copy(
             examples = image_files(folder, labels)
             resized = () if source.backbone else (source.size, to / "images.npy")
             digests, frames = decode(examples, *resized)
-        found = editions.joint_fingerprint(labels, digests)
-        expect(editions.identify_grouped(source.task, labels, found, frames), found)
+        expect(*editions.identify_grouped(source.task, labels, digests, frames))
         # Thumbnails have their originals' fingerprint, but give the same pixels at one size only.
         if frames == {(THUMBNAIL, THUMBNAIL)} and (source.backbone or source.size != THUMBNAIL):
             need = "a backbone needs it whole" if backbone else f"image_size is {source.size}"
@@ -74,23 +73,17 @@ def check(name: str, path: Path) -> dict[str, Any]:
         raise NhtError(f"there are several copies, such as {path} and {others[0]}. Name one.")
     with unpacked(path) as folder:
         if task == "cifar":  # its groups are its classes, and it has no validation split
-            edition, found = (
-                editions.identify(data := read_cifar10(folder)),
-                editions.fingerprint(data),
-            )
+            edition, found = editions.identify(data := read_cifar10(folder))
             train, test = (np.bincount(split.labels).tolist() for split in data)
             names, counts = list(CLASSES), {"train": train, "val": [], "test": test}
         else:
             digests, frames = decode(image_files(folder, labels := read_labels(task, folder)))
-            found, counts = editions.joint_fingerprint(labels, digests), group_counts(task, labels)
-            edition = editions.identify_grouped(task, labels, found, frames)
+            edition, found = editions.identify_grouped(task, labels, digests, frames)
             names = list(map(" ".join, product(*_GROUPS[task].values())))
-    about = {
-        "name": name,
-        "path": str(path),
-        "edition": editions.by_checksum(task, path) or edition,
-    }
-    return about | {"fingerprint": found, "group_names": names, "groups": counts}
+            counts = group_counts(task, labels)
+    edition = editions.by_checksum(task, path) or edition
+    about = {"name": name, "path": str(path), "edition": edition, "fingerprint": found}
+    return about | {"group_names": names, "groups": counts}
 
 
 def group_counts(task: str, labels: Labels) -> dict[str, list[int]]:

@@ -87,20 +87,22 @@ def by_checksum(task: str, path: Path) -> str | None:
     return files.get(file_sha256(path)) if path.is_file() else None
 
 
-def identify(data: Images) -> str:
-    """Name the edition of CIFAR-10 that `data` is, or else return its fingerprint."""
+def identify(data: Images) -> tuple[str, str]:
+    """Return the edition of CIFAR-10 that `data` is, and its fingerprint, which names any other."""
     sums = tuple(split.images.sum((0, 1, 2), dtype=np.int64).tolist() for split in data)
-    if data.train.labels[:20].tolist() == _OFFICIAL_FIRST_LABELS and sums == _OFFICIAL_SUMS:
-        return "official"
-    return named_edition("cifar", fingerprint(data))
+    official = data.train.labels[:20].tolist() == _OFFICIAL_FIRST_LABELS and sums == _OFFICIAL_SUMS
+    return _named("cifar", fingerprint(data), official)
 
 
-def identify_grouped(task: str, labels: Labels, whole: str, frames: set[tuple[int, int]]) -> str:
-    """Name the edition with these `labels`, fingerprint and image sizes, or return `whole`."""
+def identify_grouped(
+    task: str, labels: Labels, digests: list[bytes], frames: set[tuple[int, int]]
+) -> tuple[str, str]:
+    """Return the edition and the fingerprint of a copy with these examples and image sizes."""
     # We have no hash of CelebA's official pixels, so they are known by their labels and frame.
     official = label_fingerprint(labels) == EDITIONS["celeba"]["official"].labels
-    return "official" if official and frames == {_CELEBA_FRAME} else named_edition(task, whole)
+    return _named(task, joint_fingerprint(labels, digests), official and frames == {_CELEBA_FRAME})
 
 
-def named_edition(task: str, found: str) -> str:
-    return next((name for name, known in EDITIONS[task].items() if known.pin == found), found)
+def _named(task: str, found: str, official: bool) -> tuple[str, str]:
+    names = {edition.pin: name for name, edition in EDITIONS[task].items()}
+    return "official" if official else names.get(found, found), found

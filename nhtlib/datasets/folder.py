@@ -17,8 +17,7 @@ from nhtlib.datasets.arrays import SPLITS, STAND_IN_FEATURES, Grouped, Labels, g
 from nhtlib.datasets.backbone import Backbone, features
 from nhtlib.datasets.cache import prepare
 from nhtlib.datasets.editions import Source, fingerprint, joint_fingerprint
-from nhtlib.datasets.own_labels import Table, class_folders, labelled
-from nhtlib.datasets.own_table import table_of_files
+from nhtlib.datasets.own_labels import Table, class_folders, labelled, table_of_files
 from nhtlib.datasets.pixels import decode, is_image, open_image
 
 _SHOWN = 256  # the longer side of a picture
