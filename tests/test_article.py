@@ -26,7 +26,7 @@ def filled(folder):
     project = Project(folder)
     executed = {n: nbformat.read(project.built(p.name), 4) for n, p in project.staged().items()}
     ledger = pd.read_csv(folder / "reports/claims.csv", index_col="id").to_dict("index")
-    return " ".join(fill_article(project, executed, ledger, lambda cell: "").split())
+    return " ".join(fill_article(project, executed, ledger, lambda cell: "**Figure.** ").split())
 
 
 @pytest.fixture

@@ -121,7 +121,7 @@ BATCH, IMAGE = "cifar-10-batches-bin/test_batch.bin", "CIFAR-10-images/test/cat/
         (binary_layout, {BATCH: None}, "lacks test_batch"),
         (binary_layout, {BATCH: b"\0" * 3000}, "test_batch.bin is not a CIFAR-10 batch"),
         (binary_layout, {BATCH: b"\x0a" * 3073}, "a label is not from 0 to 9"),
-        (binary_layout, {"../escaped": b"x"}, "a path outside its own folder"),
+        (binary_layout, {"../escaped": b"x"}, "a path outside its folder"),
         (binary_layout, python_layout(), "several copies"),
         (image_layout, {IMAGE: png(PIXELS[0])[:500]}, "0003.png is not a readable image"),
         (image_layout, {IMAGE: png(PIXELS[0, :16])}, "32 x 16 pixels"),

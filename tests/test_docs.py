@@ -5,6 +5,7 @@ Those that need a built pipeline are in test_pipeline.py.
 
 import json
 import re
+import runpy
 import shutil
 
 import pytest
@@ -52,7 +53,10 @@ def test_your_own_task_model_optimiser_and_claim(project, monkeypatch):
     (project.root / "notebooks/tasks/mine.py").write_text(f"{task}\n{functions}")
     monkeypatch.chdir(project.root / "notebooks")
     monkeypatch.setenv("MPLBACKEND", "agg")
-    exec("\n".join([sweep.replace("4000", "50"), load, plot, rule]), names := {})
+    (script := project.root / "cells.py").write_text(
+        sweep.replace("4000", "50") + load + plot + rule
+    )
+    names = runpy.run_path(str(script))
     assert len(names["results"].runs) == 4
     assert isinstance(names["net"], nn.Module)
     assert len(pyplot.get_fignums()) == 2

@@ -45,7 +45,7 @@ def test_the_canonical_tree_is_the_same_on_every_python():
             "self.spurious, self.target\n",
             {"celeba"},
         ),
-        ("tasks/spec.py", "return 2", "return 3", IMAGES),
+        ("tasks/spec.py", "0.1, ge=0", "0.2, ge=0", IMAGES),
         (
             "models/__init__.py",
             '."""',

@@ -167,9 +167,9 @@ PAGE = b"<!DOCTYPE html><title>Google Drive - Quota exceeded</title>"
     [
         ("waterbirds", BIRD, lambda _: None, "lacks 1 of the 12 images that its labels list"),
         ("waterbirds", BIRD, lambda x: x[:900], "000004.jpg is not a readable image"),
-        ("waterbirds", "../outside", lambda _: b"x", "a path outside its own folder"),
+        ("waterbirds", "../outside", lambda _: b"x", "a path outside its folder"),
         ("waterbirds", TABLE, lambda _: None, "holds no Waterbirds"),
-        ("waterbirds", TABLE, lambda x: x[:-15], "line 13: split is '', not 0 or 1 or 2"),
+        ("waterbirds", TABLE, lambda x: x[:-15], "line 13: y is '', not 1 or 0 or -1"),
         ("waterbirds", TABLE, lambda x: x.replace(b",place,", b",p,"), "no column named place"),
         ("waterbirds", TABLE, lambda x: x + b"9,a/b.jpg,2,0,0,", "y is '2', not 1 or 0 or -1"),
         ("waterbirds", TABLE, lambda x: x + x.splitlines()[1], "000012.jpg a second time"),

@@ -79,7 +79,7 @@ def test_go_to_definition_follows_weight_decay_through_the_files_that_the_manual
         path, line = (files[-1] if first == "serve" else sweep), 0
         for name in (first, *calls):
             lines = list(enumerate(path.read_text("utf-8").splitlines(), start=1))
-            uses = ((n, re.search(rf"\b{name}\(", text)) for n, text in lines[line:] + lines)
+            uses = ((n, re.search(rf"(?<!; )\b{name}\(", text)) for n, text in lines[line:] + lines)
             number, found = next(use for use in uses if use[1])
             script = jedi.Script(path=path, project=jedi.Project(ROOT))
             (target,) = script.goto(number, found.start(), follow_imports=True)

@@ -268,7 +268,7 @@ def test_a_driver_that_is_too_old_is_named(cards, monkeypatch, capsys, sign):
 
     cards += [(9, 0)] * (sign == "a listed card")
     monkeypatch.setattr("torch.cuda.is_available", is_available)
-    with pytest.raises(NhtError, match="needs NVIDIA driver 580 or later"):
+    with pytest.raises(NhtError, match="without NVIDIA driver 580 or later"):
         Compute(device="cuda").slots()
     assert set(Compute().slots()) == {"cpu"}
     assert "driver 580" in capsys.readouterr().err

@@ -116,7 +116,7 @@ def test_labels_keep_their_lines_order_and_stay_apart_and_beside_the_axes(ends):
 @given(st.text())
 @example("</script><!--")
 def test_text_in_a_chart_cannot_end_its_script(text):
-    script = paper._as_script({"choice": text})
+    script = paper._script({"choice": text})
     assert "<" not in script
     assert json.loads(script) == {"choice": text}
 

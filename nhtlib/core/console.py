@@ -1,4 +1,4 @@
-"""What people see: the colours and text of plots, and messages while they wait."""
+"""What people see: the colours, labels and columns of results, and messages while they wait."""
 
 import os
 import sys
@@ -19,6 +19,18 @@ LOG_SECONDS = 60  # between two lines of progress, where they cannot overwrite e
 def label(value: object) -> str:
     """Format a value for a plot. A dollar sign is escaped, or it would start maths."""
     return f"{value:g}" if isinstance(value, float) else str(value).replace("$", r"\$")
+
+
+def column_shares(rows: list[list[str]], line: int) -> list[float]:
+    """Divide a `line` of characters: each column gets its longest word, and long cells the rest."""
+    least, extra = [], []
+    for heading, *cells in zip(*rows, strict=True):
+        least.append(3 + max(map(len, " ".join([heading, *cells]).split(" "))))
+        longest = max(map(len, cells), default=0)
+        extra.append(max(0, 3 + min(longest, 4 * longest**0.5) - least[-1]))
+    spare = max(0, line - sum(least)) / max(1, sum(extra))
+    widths = [needed + spare * wanted for needed, wanted in zip(least, extra, strict=True)]
+    return [width / sum(widths) for width in widths]
 
 
 def say(message: str) -> None:

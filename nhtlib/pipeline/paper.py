@@ -23,10 +23,10 @@ import typst
 from nbformat import NotebookNode
 from PIL import Image, ImageChops, ImageStat
 
+from nhtlib.core.console import column_shares
 from nhtlib.core.errors import NhtError
 from nhtlib.core.project import Project
 from nhtlib.pipeline.article import fill_article
-from nhtlib.report.tables import column_shares
 
 _HERE = Path(__file__).parent
 _READER = "gfm+attributes-yaml_metadata_block-autolink_bare_uris-emoji"

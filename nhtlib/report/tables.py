@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from nhtlib.core.console import column_shares
+
 HEADINGS = tomllib.loads(Path(__file__).with_name("headings.toml").read_text(encoding="utf-8"))
 # Rules are written in plain ASCII, and the report is not.
 SYMBOLS = {r"\blambda\b": "λ", r"\brho\b": "ρ", r"\bsigma\^2": "σ²", r"\bR2\b": "R²"}
@@ -53,18 +55,6 @@ def latex(frame: pd.DataFrame, caption: str) -> str:
         start = [r"\begin{table}", r"\centering" + size, title, rf"\begin{{tabular}}{{{columns}}}"]
         start, end = start + top, [r"\end{tabular}", r"\end{table}"]
     return "\n".join([*start, *body, r"\bottomrule", *end, ""])
-
-
-def column_shares(rows: list[list[str]], line: int) -> list[float]:
-    """Divide a `line` of characters: each column gets its longest word, and long cells the rest."""
-    least, extra = [], []
-    for heading, *cells in zip(*rows, strict=True):
-        least.append(3 + max(map(len, " ".join([heading, *cells]).split(" "))))
-        longest = max(map(len, cells), default=0)
-        extra.append(max(0, 3 + min(longest, 4 * longest**0.5) - least[-1]))
-    spare = max(0, line - sum(least)) / max(1, sum(extra))
-    widths = [needed + spare * wanted for needed, wanted in zip(least, extra, strict=True)]
-    return [width / sum(widths) for width in widths]
 
 
 def csv(frame: pd.DataFrame) -> str:

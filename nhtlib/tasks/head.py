@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from nhtlib.datasets.arrays import SPLITS, Grouped, stream
 from nhtlib.tasks.base import Row
-from nhtlib.tasks.groups import GroupScores
+from nhtlib.tasks.group_scores import GroupScores
 from nhtlib.tasks.problem import ProblemTask
 from nhtlib.tasks.spec import HeadSpec
 from nhtlib.tasks.user_problem import Problem
