@@ -1,6 +1,5 @@
 # Every target sets up what it needs: the active environment if there is one, else .venv.
 
-PYTHON ?= python3
 TESTS = not release
 export DVC_NO_ANALYTICS = 1
 

@@ -2,19 +2,19 @@
 # runs. It is no stage's output, because DVC deletes those before it reruns a stage.
 #
 # A stage depends on the packages that it imports, and so on nothing behind `nht`'s other commands.
+# It also depends on its list in build/inputs, of the records and other files that it reads.
 
 stages:
   prepare:
-    desc: Check every parameter before anything trains; copy the notebooks without outputs
+    desc: Check every parameter before anything trains, and list what each stage reads
     cmd: python -m nhtlib.pipeline prepare
-    deps: [
-      notebooks, profiles, params.yaml,
-      nhtlib/core, nhtlib/pipeline,
-      nhtlib/datasets, nhtlib/models, nhtlib/tasks, nhtlib/training,
-    ]
+    # A task of your own may read any file or variable, so this stage builds it anew each time.
+    always_changed: true
     params:
       - profiles/${profile}.yaml:
-    outs: [build/notebooks, build/runs.txt]
+    outs:
+      - build/notebooks: {cache: false}
+      - build/inputs: {cache: false}
 
   # To add a notebook, list it here.
   section:
@@ -35,8 +35,7 @@ stages:
     do:
       cmd: python -m nhtlib.pipeline notebook ${key}
       deps: [
-        "build/notebooks/${item}.ipynb", "profiles/${profile}.yaml", profiles/backbones.json,
-        notebooks/shared_rules.py, notebooks/theory_arguments.py,
+        "build/notebooks/${item}.ipynb", "build/inputs/${key}.txt", "profiles/${profile}.yaml",
         nhtlib/core, nhtlib/pipeline, nhtlib/report, nhtlib/analysis,
         nhtlib/datasets, nhtlib/models, nhtlib/tasks, nhtlib/training,
       ]
@@ -53,8 +52,7 @@ stages:
     desc: Test the paper's diagnostics on controls, and score them on every section's runs
     cmd: python -m nhtlib.pipeline notebook controls
     deps: [
-      build/notebooks/12_controls.ipynb, build/runs.txt,
-      build/notebooks/03_weight_decay.ipynb, notebooks/shared_rules.py,
+      build/notebooks/12_controls.ipynb, build/inputs/controls.txt, build/inputs/all.txt,
       nhtlib/core, nhtlib/pipeline, nhtlib/report, nhtlib/analysis,
       nhtlib/datasets, nhtlib/models, nhtlib/tasks, nhtlib/training,
     ]
@@ -68,13 +66,10 @@ stages:
       - reports/metrics/controls.json: {cache: false}
 
   full_size:
-    desc: Judge by the full-size runs that have ended, each of which adds a file to data/weights
+    desc: Judge by the full-size runs that have ended
     cmd: python -m nhtlib.pipeline notebook full_size
     deps: [
-      build/notebooks/16_full_size.ipynb, data/weights, profiles,
-      build/notebooks/03_weight_decay.ipynb, build/notebooks/04_correlation.ipynb,
-      build/notebooks/06_layerwise.ipynb, build/notebooks/12_controls.ipynb,
-      notebooks/shared_rules.py,
+      build/notebooks/16_full_size.ipynb, build/inputs/full_size.txt, profiles,
       nhtlib/core, nhtlib/pipeline, nhtlib/report, nhtlib/analysis,
       nhtlib/datasets, nhtlib/models, nhtlib/tasks, nhtlib/training,
     ]
@@ -91,7 +86,8 @@ stages:
     desc: Gather every section's verdicts into the claims ledger
     cmd: python -m nhtlib.pipeline notebook summary
     deps: [
-      build/notebooks/13_summary.ipynb, reports/findings,
+      build/notebooks/13_summary.ipynb, build/inputs/summary.txt, build/inputs/all.txt,
+      reports/findings,
       nhtlib/core, nhtlib/pipeline, nhtlib/report, nhtlib/analysis,
       nhtlib/datasets, nhtlib/models, nhtlib/tasks, nhtlib/training,
     ]
@@ -105,7 +101,8 @@ stages:
     desc: Draw the article's figures from what the sections kept
     cmd: python -m nhtlib.pipeline notebook article
     deps: [
-      build/notebooks/00_article.ipynb, build/runs.txt, reports/findings,
+      build/notebooks/00_article.ipynb, build/inputs/article.txt, build/inputs/all.txt,
+      reports/findings,
       nhtlib/core, nhtlib/pipeline, nhtlib/report, nhtlib/analysis,
       nhtlib/datasets, nhtlib/models, nhtlib/tasks, nhtlib/training,
     ]
@@ -119,8 +116,8 @@ stages:
     cmd: python -m nhtlib.pipeline paper
     deps: [
       reports/00_article.ipynb, reports/findings, reports/13_summary.ipynb, reports/claims.csv,
-      notebooks/article.md, notebooks/references.md,
-      nhtlib/core, nhtlib/pipeline, nhtlib/report, nhtlib/analysis,
+      notebooks/article.md, notebooks/references.md, build/inputs/all.txt,
+      nhtlib/core, nhtlib/pipeline,
     ]
     outs:
       - reports/paper.html: {cache: false}

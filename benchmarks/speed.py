@@ -37,9 +37,9 @@ from nhtlib.models.transformer import linear
 from nhtlib.tasks.device import precision_on
 from nhtlib.tasks.spec import make_spec
 from nhtlib.training.compute import Compute
+from nhtlib.training.locate import locate
 from nhtlib.training.machine import origin
 from nhtlib.training.pool import Pool
-from nhtlib.training.store import locate
 
 ROUNDS = 3
 # The paper's sizes. Speed does not depend on the pixels, so generated ones serve.

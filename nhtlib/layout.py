@@ -11,10 +11,7 @@ from nhtlib.core.errors import NhtError
 
 PACKAGE = Path(__file__).parent
 TEMPLATE = "_template"  # the folder of a wheel's package that holds the rest of the project
-PIPELINE = (
-    *("dvc.yaml", "params.yaml", ".dvc/config", ".dvcignore", "profiles", "notebooks"),
-    "data/weights/README.md",  # a stage depends on this folder, but the weights are too large
-)
+PIPELINE = ("dvc.yaml", "params.yaml", ".dvc/config", ".dvcignore", "profiles", "notebooks")
 PROJECT = (
     *(*PIPELINE, "data/runs", "benchmarks", "docs", "scripts", "tests", "full-size.yaml"),
     *("README.md", "CHANGELOG.md", "LICENSE", "CITATION.cff", "Makefile", "pyproject.toml"),

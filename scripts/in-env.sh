@@ -10,12 +10,16 @@ elif [ -n "${CONDA_PREFIX:-}" ] && [ "${CONDA_DEFAULT_ENV:-}" != base ]; then
 else
     env=$PWD/.venv
     if ! "$env/bin/python" -c 'import pip' 2>/dev/null; then
-        python=${PYTHON:-python3}
-        "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11, 4))' || {
-            echo "error: nhtlib needs Python 3.11.4 or later. Name one: make PYTHON=python3.12" >&2
-            exit 1
-        }
-        "$python" -m venv "$env"
+        "${PYTHON:-python3}" scripts/supported.py
+        "${PYTHON:-python3}" -m venv "$env"
+    fi
+fi
+if [ -n "${PYTHON:-}" ]; then
+    base='import os, sys; print(os.path.realpath(sys.base_prefix), sys.version)'
+    if [ "$("$PYTHON" -c "$base")" != "$("$env/bin/python" -c "$base")" ]; then
+        echo "error: PYTHON is $PYTHON, but $env was made with another Python." >&2
+        echo "Delete or deactivate that environment first, or leave PYTHON out." >&2
+        exit 1
     fi
 fi
 PATH=$env/bin:$PATH

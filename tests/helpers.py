@@ -185,6 +185,12 @@ def png(pixels):
     return content.getvalue()
 
 
+def noise(names):
+    """A different image of pure noise under each name."""
+    random = np.random.RandomState(0)
+    return {name: png(random.randint(256, size=(8, 8, 3), dtype=np.uint8)) for name in names}
+
+
 def save(files, path):
     """Write `files` as the archive or the folder that `path` names."""
     path.parent.mkdir(parents=True, exist_ok=True)

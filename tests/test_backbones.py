@@ -7,10 +7,12 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from helpers import png, read_packed, save
+from helpers import png, read_packed, replace, save
 from PIL import Image
+from torch.nn import functional as F
 
 from nhtlib import NhtError
+from nhtlib.core.files import file_sha256
 from nhtlib.core.project import Project
 from nhtlib.datasets import backbone
 from nhtlib.datasets.backbone import PINS, Backbone
@@ -19,7 +21,7 @@ from nhtlib.datasets.copies import read_copy
 from nhtlib.datasets.editions import Source
 from nhtlib.datasets.grouped import read_labels
 from nhtlib.training import read_images, train
-from nhtlib.training.store import locate
+from nhtlib.training.locate import locate
 from nhtlib.training.sweep import grid
 
 read_reviews = partial(read_packed, partial(read_labels, "reviews"))
@@ -81,7 +83,7 @@ def test_a_real_backbone_from_the_hub_gives_timms_features_and_a_head_that_learn
             raise
         pytest.skip(f"the Hugging Face hub cannot be reached: {error}")
     pins = json.loads((project.root / PINS).read_text())["backbones"]
-    assert pins[name].items() <= data.fields.items()
+    assert pins[name]["backbone_sha256"] == data.fields["backbone_sha256"]
 
     plain = timm.create_model(f"hf_hub:{name}", pretrained=True, num_classes=0).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(plain))
@@ -168,10 +170,93 @@ def test_the_weights_are_in_the_key_and_records_need_neither_backbone_nor_data(
         train(sweep | {"seed": 1}, "smoke")
 
 
-def test_a_download_with_other_weights_than_its_pin_is_refused(project, models, monkeypatch):
-    monkeypatch.setattr(backbone, "_download", lambda name: models / "vit")
+def test_a_download_is_of_the_pinned_revision_and_other_files_get_another_pin(
+    project, models, monkeypatch
+):
+    hub, asked = shutil.copytree(models / "vit", project.root.parent / "hub/snapshots/abc"), []
+    monkeypatch.setattr(backbone, "_download", lambda *given: asked.append(given) or hub)
+    first = backbone.pinned(project, "some/vit", "folder")
+    assert (
+        json.loads((project.root / PINS).read_text())["backbones"]["some/vit"]["revision"] == "abc"
+    )
+    assert Backbone(project, "some/vit", "folder").pin == first
+    assert asked == [("some/vit", ""), ("some/vit", "abc")]
+
+    replace(hub / "preprocessor_config.json", "0.5", "0.4")
     with pytest.raises(NhtError, match=r"not those in profiles/backbones\.json"):
-        Backbone(project, "timm/resnet18.a1_in1k", "folder")
+        Backbone(project, "some/vit", "folder")
+    (project.root / PINS).unlink()
+    assert backbone.pinned(project, "some/vit", "folder").backbone_sha256 != first.backbone_sha256
+
+
+def test_a_pin_of_format_1_never_names_features_that_are_computed_now(project, models, monkeypatch):
+    monkeypatch.setattr(backbone, "_download", lambda *_: models / "vit")
+    entry = {"backbone_sha256": file_sha256(models / "vit/model.safetensors"), "feature_count": 8}
+    (project.root / PINS).write_text(json.dumps({"format": 1, "backbones": {"some/vit": entry}}))
+    with pytest.raises(NhtError, match="Remove its entry"):
+        train({"task": "head", "backbone": "some/vit", "edition": "official"}, "smoke")
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "message"),
+    [
+        ("ViTMAE", {"image_size": 16, "patch_size": 2, **TINY}, "other features each time"),
+        ("IJepa", {"image_size": 16, "patch_size": 8, **TINY}, "nor a class token"),
+        (
+            "Segformer",
+            {"num_encoder_blocks": 1, "hidden_sizes": [8], "sr_ratios": [1]},
+            "nor a class",
+        ),
+    ],
+)
+def test_an_image_model_with_no_pooling_of_its_own_is_refused(
+    project, models, kind, options, message
+):
+    config = getattr(transformers, f"{kind}Config")(**options)
+    getattr(transformers, f"{kind}Model")(config).save_pretrained(project.root / "net")
+    shutil.copy(models / "vit/preprocessor_config.json", project.root / "net")
+    with pytest.raises(NhtError, match=message):
+        Backbone(project, "net", "folder")
+
+
+def sentence_encoder(project, models, pooling, *steps):
+    folder = shutil.copytree(models / "bert", project.root / "encoder")
+    paths = enumerate(["Transformer", "Pooling", *steps])
+    listed = [{"type": f"sentence_transformers.models.{x}", "path": f"{n}_{x}"} for n, x in paths]
+    files = {"modules.json": listed, "1_Pooling/config.json": pooling}
+    files["sentence_bert_config.json"] = {"max_seq_length": 6}
+    save({name: json.dumps(content).encode() for name, content in files.items()}, folder)
+    return Backbone(project, "encoder", "reviews")
+
+
+@pytest.mark.parametrize(
+    ("pooling", "steps", "recipe"),
+    [
+        ({"pooling_mode_mean_tokens": True}, ["Normalize"], lambda x: F.normalize(x.mean(1))),
+        (
+            {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False},
+            [],
+            lambda x: x[:, 0],
+        ),
+        ({"pooling_mode": "mean", "include_prompt": True}, [], lambda x: x.mean(1)),
+    ],
+)
+def test_a_sentence_encoder_cuts_pools_and_normalises_by_its_own_recipe(
+    project, models, pooling, steps, recipe
+):
+    plain = transformers.BertModel.from_pretrained(models / "bert")
+    with torch.no_grad():
+        expected = recipe(plain(torch.tensor([[2, 5, 7, 7, 7, 3]])).last_hidden_state)[0]
+    found = sentence_encoder(project, models, pooling, *steps)("good" + " film" * 9)
+    assert found == pytest.approx(expected.numpy(), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("mode", "steps", "lacks"), [("mean", ["Dense"], "Dense"), ("max", [], "max")]
+)
+def test_a_recipe_with_another_step_is_refused(project, models, mode, steps, lacks):
+    with pytest.raises(NhtError, match=f"nhtlib lacks: {lacks}"):
+        sentence_encoder(project, models, {f"pooling_mode_{mode}_tokens": True}, *steps)
 
 
 @pytest.mark.parametrize(
@@ -203,7 +288,7 @@ def test_a_backbone_that_cannot_be_used_is_named_with_the_fix(project, models, n
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("", "is damaged"), ('{"format": 1}', "is damaged"), ('{"format": 2}', "Upgrade")],
+    [("", "is damaged"), ('{"format": 1}', "is damaged"), ('{"format": 3}', "Upgrade")],
 )
 def test_faulty_pins_are_named(project, content, message):
     (project.root / PINS).write_text(content)

@@ -8,8 +8,8 @@ from helpers import ROOT
 from nhtlib import diagnose
 from nhtlib.analysis import summarise
 from nhtlib.core.project import Project
+from nhtlib.training.locate import locate
 from nhtlib.training.results import collect
-from nhtlib.training.store import locate
 from nhtlib.training.sweep import grid, read_profile
 
 

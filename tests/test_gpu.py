@@ -59,11 +59,12 @@ def test_a_step_that_cannot_be_recorded_falls_back():
 def test_a_step_never_makes_the_host_wait(fields, monkeypatch):
     monkeypatch.setenv("NHT_CUDA_GRAPHS", "0")
     running = trainer(fields | {"steps": 10**5, "batch_size": 32}, "cuda")
+    steps = running.train()  # one generator, since a new one would copy the epoch's draws again
     for _ in range(WARM_UP_STEPS):
-        advance(running)
+        next(steps)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        advance(running)
+        next(steps)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert running.step == WARM_UP_STEPS
@@ -91,3 +92,12 @@ def test_sharing_a_gpu_changes_no_curve(project):
             path.unlink()
     assert len(found[0]) == 3
     assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("layer", ["AdaptiveAvgPool2d((2, 2))", "ReflectionPad2d(1)"])
+def test_a_users_model_with_no_deterministic_kernel_trains_and_says_so(project, layer):
+    layers = f"nn.Conv2d(3, 2, 1), nn.{layer}, nn.Flatten(), nn.LazyLinear(10)"
+    source = f"import torch\nfrom torch import nn\ndef net():\n    net = nn.Sequential({layers})\n"
+    (project.root / "own.py").write_text(source + "    net(torch.ones(1, 3, 8, 8))\n    return net")
+    nht(project.root, "train", json.dumps(CIFAR | {"model": "own.py:net"}), "--device=cuda")
+    assert not json.loads(next(project.runs.iterdir()).read_text())["origin"]["deterministic"]

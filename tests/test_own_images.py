@@ -10,14 +10,15 @@ import numpy as np
 import pandas as pd
 import pypandoc
 import pytest
-from helpers import output, png, save, start, tagged
+from helpers import noise, output, png, results, save, start, tagged
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 from nhtlib import NhtError
 from nhtlib.analysis import choose_decay
-from nhtlib.datasets.own_labels import labelled, table_of_files
+from nhtlib.datasets.own_labels import labelled
+from nhtlib.datasets.own_table import table_of_files
 from nhtlib.datasets.pixels import open_image
 from nhtlib.training import read_images
 
@@ -28,11 +29,11 @@ TABLE = pd.DataFrame(
     for n in range(24)
 )
 CSV = TABLE.to_csv(index=False)
-DOT = png(np.zeros((2, 2), np.uint8))
 
 
 def read_table(path, images, columns):
-    return labelled(path, *table_of_files(path, images, columns))
+    rows, notes = table_of_files(path, images, columns)
+    return labelled(path, rows.assign(content=rows.index), notes)
 
 
 def read(folder, content, **columns):
@@ -89,6 +90,8 @@ def test_the_order_of_the_rows_moves_no_image_to_another_split(tmp_path_factory,
         ("file,a,b\n" + "0/0.png,1e0,0\n" * 9 + "1/1.png,0,x\n", "line 11: 'b' is neither 0 nor"),
         (b"PK\x03\x04file,label", "Save it as CSV"),
         (CSV.replace("test", "holdout"), "split is 'holdout'"),
+        (re.sub("val|test", "0", CSV.replace("train", "1")), "which is for training"),
+        (CSV.replace("train", "2").replace("val", "1").replace("test", "0"), "is for training"),
     ],
     ids=lambda value: value[-20:],
 )
@@ -122,22 +125,22 @@ def test_an_unusual_column_can_be_named(tmp_path):
 @pytest.fixture
 def folder(project):
     shades = {name: np.full((9, 7, 3), 100 * int(name[0]), np.uint8) for name in TABLE["file"]}
-    files = {name: png(pixels) for name, pixels in shades.items()}
+    files = {name: png(pixels + n) for n, (name, pixels) in enumerate(shades.items())}
     return save(files | {"labels.csv": CSV.encode()}, project.root / "mine")
 
 
 def test_a_changed_image_is_another_edition_and_a_bad_one_is_named(folder):
     before = read_images(folder, folder / "labels.csv", 8)
     assert before.groups[["train", "val", "test"]].to_numpy().tolist() == [[2, 1, 1]] * 6
-    (folder / "0/0.png").write_bytes(png(np.ones((9, 7), np.uint8)))
+    (folder / "0/0.png").write_bytes(png(np.ones((9, 8), np.uint8)))
     assert read_images("mine", "mine/labels.csv", 8).fields != before.fields
     (folder / "0/0.png").write_bytes(b"x")
     with pytest.raises(NhtError, match=r"0\.png is not a readable"):
         read_images(folder, folder / "labels.csv", 8)
 
 
-def counts(project, names):
-    data = read_images(save(dict.fromkeys(names, DOT), project.root / "mine"), None)
+def counts(project, names, **options):
+    data = read_images(save(noise(names), project.root / "mine"), None, **options)
     return data.groups.set_index("label")[["train", "val", "test"]].T.to_dict("list"), data.notes
 
 
@@ -152,12 +155,58 @@ def test_folders_give_the_labels_and_the_splits(project, layout):
 
 
 def test_class_folders_alone_are_split_and_what_is_left_out_is_said(project):
-    save({"bus/notes.txt": b"words", "bus/.DS_Store": b""}, project.root / "mine")
+    save(
+        {"bus/notes.txt": b"words", "bus/.DS_Store": b"", "tram/.DS_Store": b""},
+        project.root / "mine",
+    )
     names = [f"{label}/{n}.png" for label in ("bus", "train", "1") for n in range(20)]
     found, notes = counts(project, [*names, "cover.png"])
     assert found == {label: [14, 3, 3] for label in ("1", "bus", "train")}
-    assert notes[-2].endswith("in no class folder: cover.png.")
-    assert notes[-1].endswith("no image that Pillow opens: bus/notes.txt.")
+    assert notes[1] == "The labels are '1', 'bus', 'train'."
+    assert notes[-3].endswith("in no class folder: cover.png.")
+    assert notes[-2].endswith("no image that Pillow opens: bus/notes.txt.")
+    assert notes[-1].endswith("a folder with no image: tram.")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "taken"),
+    [
+        ("training_set", "test_set", "'test_set' as test, 'training_set' as train"),
+        ("seg_train/seg_train", "seg_test/seg_test", "'seg_test' as test, 'seg_train' as train"),
+        ("train", "eval", "'eval' as val, 'train' as train"),
+        ("TrainData", "val2017", "'TrainData' as train, 'val2017' as val"),
+    ],
+)
+def test_split_folders_are_known_under_their_usual_names(project, first, second, taken):
+    labels = ["owl", "train", "wren"]
+    names = [f"{top}/{x}/{n}.png" for top in (first, second) for x in labels for n in range(4)]
+    found, notes = counts(project, names)
+    assert {label: sum(each) for label, each in found.items()} == dict.fromkeys(labels, 8)
+    assert f"The splits are {taken}." in notes
+
+
+def test_classes_that_sound_like_splits_stay_classes(project):
+    labels = ["bullet train", "bus", "test tube"]
+    assert list(counts(project, [f"{x}/{n}.png" for x in labels for n in range(4)])[0]) == labels
+
+
+@pytest.mark.parametrize(
+    ("tops", "layout", "labels"),
+    [
+        (["drawing", "photo"], "group/label", ["boat", "kite"]),
+        (["drawing", "photo"], "label", ["drawing", "photo"]),
+        (["train", "holdout"], "*/label", ["boat", "kite"]),
+        (["train/a", "train/b", "val/a", "val/b"], "split/group/label", ["boat", "kite"]),
+    ],
+)
+def test_classes_that_hold_folders_ask_for_the_layout(project, tops, layout, labels):
+    names = [f"{top}/{x}/{n}.png" for top in tops for x in ("boat", "kite") for n in range(4)]
+    with pytest.raises(NhtError, match=r"holds folders such as boat/ and kite/.*`layout`"):
+        counts(project, names)
+    found = read_images("mine", layout=layout).groups
+    assert found["label"].unique().tolist() == labels
+    with pytest.raises(NhtError, match="Give label, and perhaps"):
+        read_images("mine", layout="class")
 
 
 @pytest.mark.parametrize(
@@ -227,10 +276,10 @@ def fit(*right, count=100):
     ("plain", "balanced", "words"),
     [
         ((60, 80, 50), (80, 81, 80), ["decay helps", "not clearly better", "**Use λ = 1.**"]),
-        ((60, 62, 50), (85, 85, 85), ["does not help", "helps more", "**Refit", "No λ is"]),
+        ((60, 62, 50), (85, 85, 85), ["cannot tell whether", "helps more", "**Refit", "No λ is"]),
         ((60, 80, 79), (60, 60, 60), ["decay helps", "cannot tell 1 from 10"]),
         ((20, 52, 10), (20, 20, 20), ["decay helps", "not clearly above guessing"]),
-        ((80, 60, 50), (20, 20, 20), ["no λ beats 0", "**Use λ = 0.**"]),
+        ((80, 60, 50), (20, 20, 20), ["does not help", "is no better", "**Use λ = 0.**"]),
         ((60, 70, 90), (20, 20, 20), ["**Use λ = 10.**", "try a value beyond"]),
     ],
 )
@@ -243,23 +292,58 @@ def test_the_answer_recommends_only_what_is_better(plain, balanced, words):
 
 
 def test_a_few_images_decide_nothing():
-    said, advised, _ = ANSWER["answer"](fit(0, 4, 0, count=4))
+    said, advised, _ = ANSWER["answer"](fit(0, 9, 0, count=9))
+    assert "cannot tell whether" in said[1]
     assert "too few images to tell" in said[1]
     assert "Use λ" not in advised
 
 
-@pytest.mark.release
-def test_the_notebook_learns_three_labels_and_keeps_them_as_text(project, folder):
-    path = project.root / "notebooks/your_data.ipynb"
-    notebook = nbformat.read(path, as_version=4)
-    notebook.cells[1].source += (
-        "\nimages, labels, image_size, profile = 'mine', 'mine/labels.csv', 8, 'smoke'"
-        "\nsweep = {'weight_decay': [0.01, 100]}"
-    )
+def test_with_every_image_right_no_group_is_the_worst():
+    said, advised, _ = ANSWER["answer"](fit(100, 100, 90))
+    assert said == ["At λ = 0, every validation image is right, so no group is the worst."]
+    assert "Use λ" not in advised
+
+
+def test_when_seeds_disagree_the_named_group_has_its_own_accuracy():
+    right = np.array([[48, 61], [61, 49]])  # by seed and group
+    index = pd.MultiIndex.from_product([[0, 1], range(100)], names=["group", "number"])
+    label, number = (index.get_level_values(name) for name in ("group", "number"))
+    given = pd.DataFrame({n: label ^ (number >= right[n][label]) for n in (0, 1)}).set_axis(index)
+    runs = pd.DataFrame(right / 100, columns=["val_acc/0", "val_acc/1"])
+    runs = runs.assign(run=[0, 1], weight_decay=0, status="finished", val_acc=0.5475)
+    runs[["val_worst_acc", "val_count/0", "val_count/1"]] = [[0.48, 100, 100], [0.49, 100, 100]]
+    groups = pd.DataFrame({"label": ["a", "b"], "group": "all", "val": 100})
+    found = ANSWER["Fit"](runs, given.set_index(label.rename("label"), append=True), groups)
+    (first, *_), _, _ = ANSWER["answer"](found)
+    assert "is 'a': 54.5% of its 100" in first
+    assert "seeds disagree" in first
+
+
+def execute(project, settings):
+    """Run the notebook with these lines after its parameters, and return the text that it shows."""
+    notebook = nbformat.read(path := project.root / "notebooks/your_data.ipynb", as_version=4)
+    notebook.cells[
+        1
+    ].source += f"\nimages, labels, profile = 'mine', 'mine/labels.csv', 'smoke'\n{settings}"
     nbformat.write(notebook, path)
     output(start(project.root, "--execute", "--inplace", path, module="nbconvert"))
     outputs = (o for cell in nbformat.read(path, 4).cells for o in cell.get("outputs", []))
-    shown = "\n\n".join(o.get("data", {}).get("text/markdown", "") for o in outputs)
+    return "\n\n".join(o.get("data", {}).get("text/markdown", "") for o in outputs)
+
+
+@pytest.mark.release
+def test_the_notebook_names_rare_groups_and_trains_each_size(project, folder):
+    rare = TABLE.assign(group=["rare"] * 1 + ["usual"] * 2 + ["rare"] + ["usual"] * 20)
+    rare.drop(columns="split").to_csv(folder / "labels.csv")
+    shown = execute(project, "sweep = {'weight_decay': [0.01], 'image_size': [8, 16]}")
+    assert "Too rare for both training and validation" in shown
+    assert "No λ is recommended" in shown
+    assert sorted(r["spec"]["image_size"] for r in results(project.root).values()) == [8, 16]
+
+
+@pytest.mark.release
+def test_the_notebook_learns_three_labels_and_keeps_them_as_text(project, folder):
+    shown = execute(project, "image_size, sweep = 8, {'weight_decay': [0.01, 100]}")
     assert "trained from scratch" in shown
     assert "No λ is recommended: these images cannot tell 0.01 from 100" in shown
     page = pypandoc.convert_text(shown, "html5", "gfm")

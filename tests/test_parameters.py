@@ -16,8 +16,9 @@ from nhtlib.cli import seconds
 from nhtlib.core.project import Project, parse_yaml
 from nhtlib.tasks.spec import TASKS, make_spec
 from nhtlib.training.compute import Compute, compute_settings
+from nhtlib.training.locate import locate
 from nhtlib.training.sections import section_runs
-from nhtlib.training.store import Run, locate
+from nhtlib.training.store import Run
 from nhtlib.training.sweep import grid
 from nhtlib.training.timing import step_seconds
 

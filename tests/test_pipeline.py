@@ -64,6 +64,10 @@ def trained(text):
     return sum(map(int, re.findall(r"from records, (\d+) to train", text)))
 
 
+def stages_run(folder):
+    return re.findall("Running stage '(.*)'", dvc(folder, "repro"))
+
+
 def new_decays(folder, smoked):
     before = results(smoked)
     return [r["spec"]["weight_decay"] for key, r in results(folder).items() if key not in before]
@@ -110,13 +114,20 @@ def test_every_verdict_stands_with_its_rule_in_words_and_in_code(smoked):
 
 
 def test_a_second_repro_runs_nothing_and_a_forced_one_gives_the_same_bytes(built, smoked):
-    assert "Running stage" not in dvc(built, "repro")
+    assert stages_run(built) == ["prepare"]
     shutil.rmtree(built / "data/cache")
     stages = ["prepare", STAGE, "summary", "article", "paper"]
     text = dvc(built, "repro", "--force", "--single-item", *stages)
     assert "Running stage 'paper'" in text
     assert digests(built) == digests(smoked)
     assert not (built / "data/cache").exists()  # no data set was needed
+
+
+def test_a_removed_record_reruns_the_stage_that_reads_it_once(built):
+    key = (built / "build/inputs/waterbirds.txt").read_text().split("run ")[-1].split()[0]
+    (built / f"data/runs/{key}.json").unlink()
+    assert trained(dvc(built, "repro", "section@waterbirds")) == 1
+    assert "Running stage 'section" not in dvc(built, "repro", "section@waterbirds")
 
 
 def put_in_git(folder):
@@ -159,7 +170,7 @@ def test_push_and_pull_bring_the_reports_with_no_stage_run(built, smoked, tmp_pa
         shutil.rmtree(folder)
     dvc(built, "pull")
     assert digests(built) == digests(smoked)
-    assert "Running stage" not in dvc(built, "repro")
+    assert stages_run(built) == ["prepare"]
 
 
 def test_a_lambda_added_in_params_trains_one_run(built, smoked):

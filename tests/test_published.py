@@ -62,7 +62,7 @@ def stale(folder):
     for stage, changes in json.loads(dvc(folder, "status", "--json")).items():
         for change in changes:
             if isinstance(change, str):  # such as "changed command"
-                found.append((stage, change))
+                found += [] if change == "always changed" else [(stage, change)]
                 continue
             for path, state in (item for files in change.values() for item in files.items()):
                 ignored = re.fullmatch(r"build/.*|reports/\d\d_\w+", path)
@@ -73,7 +73,7 @@ def stale(folder):
 
 def test_the_reports_were_built_from_this_source(tmp_path):
     """In a copy with the notebooks prepared, since the sections depend on those."""
-    lay_out(ROOT, [*PIPELINE, "dvc.lock", "reports", "data/weights"], tmp_path)
+    lay_out(ROOT, [*PIPELINE, "dvc.lock", "reports", "data/runs"], tmp_path)
     nht(tmp_path, "prepare", module="nhtlib.pipeline")
     assert stale(tmp_path) == [], "run `make paper`"
 

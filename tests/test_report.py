@@ -19,7 +19,7 @@ from nhtlib.analysis import claim
 from nhtlib.analysis.claims import Ruling
 from nhtlib.pipeline import paper
 from nhtlib.pipeline.normalise import normalise
-from nhtlib.report import Section, draw_means, label_lines, panels, tables
+from nhtlib.report import Section, draw_means, draw_seeds, label_lines, panels, tables
 
 
 @given(st.text("ab1 <>&;#*_`~|$[]()!\\:", min_size=1, max_size=12))
@@ -130,3 +130,13 @@ def test_two_executions_are_normalised_to_one():
     first = executed(("stdout", "<f at 0x7f00>\n"), ("stderr", "50%"), ("stdout", "done"))
     assert first == executed(("stdout", "<f at 0x5a11>\ndone"))
     assert first.cells[0].outputs[0].text == "<f>\ndone"
+
+
+@pytest.mark.parametrize(("rho", "said"), [([0.5, 0.95], ["means over rho"]), ([0.5, 0.5], [])])
+def test_a_mean_over_another_setting_than_the_seed_says_so(rho, said):
+    runs = pd.DataFrame({"run": [0, 1], "rho": rho, "seed": [0, 1], "weight_decay": 1, "y": 1})
+    runs["fields"] = "rho seed weight_decay"
+    first, second = panels(2)[1]
+    draw_means(first, runs, runs.assign(step=0), "y", "weight_decay")
+    draw_seeds(second, runs, "weight_decay", "y")
+    assert [[text.get_text() for text in axes.texts] for axes in (first, second)] == [said] * 2

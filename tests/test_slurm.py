@@ -21,7 +21,7 @@ from nhtlib.tasks.spec import make_spec
 from nhtlib.training import slurm as _slurm
 from nhtlib.training.compute import Compute, Orders
 from nhtlib.training.dispatch import train_missing
-from nhtlib.training.store import locate
+from nhtlib.training.locate import locate
 from nhtlib.training.worker import attempt
 from nhtlib.verification.certify import _LISTED
 
@@ -209,6 +209,31 @@ def test_a_wckey_is_sent_only_if_one_is_given(project, commands, tmp_path, optio
     commands(sbatch=ACCEPT)
     _slurm.Slurm(Compute(slurm=options)).submit(two_runs(project)[0])
     assert [word for word in (tmp_path / "script").read_text().split() if "--wck" in word] == sent
+
+
+def test_a_job_inherits_nothing_from_a_job_that_the_sweep_runs_in(
+    project, commands, tmp_path, monkeypatch
+):
+    names = {"SLURM_CONF": "a.conf", "SBATCH_ACCOUNT": "lab", "SLURM_MEM_PER_CPU": "9"}
+    names |= {"SLURM_CPU_BIND": "mask", "SRUN_CPUS_PER_TASK": "8", "SUBMITIT_EXECUTOR": "slurm"}
+    for name, value in names.items():
+        monkeypatch.setenv(name, value)
+    commands(sbatch=f"env >names; {ACCEPT}")
+    _slurm.Slurm(Compute()).submit(two_runs(project)[0])
+    given = {line.partition("=")[0] for line in (tmp_path / "names").read_text().splitlines()}
+    assert given & names.keys() == {"SLURM_CONF", "SBATCH_ACCOUNT"}
+    assert names.items() <= os.environ.items()
+
+
+def test_a_run_that_starts_again_in_every_other_job_does_not_do_so_for_ever(project, commands):
+    commands(sbatch=ACCEPT)
+    backend, run, statuses = _slurm.Slurm(Compute()), two_runs(project)[0], []
+    for step in (90, 0, 80, 0):
+        backend.submit(run)
+        run.write_checkpoint(b"state")
+        run.write_live(step, step, [{"step": step}])
+        statuses.append(wait_for(backend.poll)[0][1].status)
+    assert statuses == ["stopped", "stopped", "stopped", "failed"]
 
 
 def test_no_job_is_sent_for_a_run_that_another_sweep_is_training(project, commands):

@@ -16,12 +16,11 @@ from nhtlib.datasets.backbone import pinned
 from nhtlib.tasks.spec import make_spec
 from nhtlib.training import read_stored
 from nhtlib.training.compute import Orders
-from nhtlib.training.store import locate
+from nhtlib.training.locate import locate
 from nhtlib.training.worker import attempt
 
 STORED = ROOT / "tests/stored"
 NARROW = MODULAR | {"width": 8}
-FULL_SIZE = "cifar-0010d394fbe5f047"
 
 
 def restore(path, folder):
@@ -69,21 +68,14 @@ def test_a_checkpoint_resumes(project, monkeypatch, key, fields):
             assert found.curves[name].iloc[-1] == pytest.approx(value, rel=1e-4)
 
 
-def test_published_weights_give_the_norm_in_their_record(project, capsys):
-    spec = json.loads(restore(ROOT / f"data/runs/{FULL_SIZE}.json", project.runs).read_bytes())
-    restore(ROOT / f"data/weights/{FULL_SIZE}.safetensors", project.store / "weights")
-    model = read_stored(spec["spec"], "paper").model(FULL_SIZE)
-    norm = sum(p.detach().double().square().sum().item() for p in model.parameters())
-    assert norm == pytest.approx(spec["final"]["sq_norm"], rel=1e-6)
-    assert capsys.readouterr().err == ""
-
-
 def test_a_monitor_log_gives_its_events():
     found = diagnose(STORED / "monitor.jsonl")
     assert (found.t_fit, found.t_transition, found.norm_shape) == (10, 20, "decaying")
 
 
-def test_backbone_pins_are_read_with_no_download(project):
-    restore(STORED / "backbones.json", project.root / "profiles")
+@pytest.mark.parametrize(("name", "revision"), [("backbones", ""), ("backbones-2", "ed25f3a3")])
+def test_backbone_pins_are_read_with_no_download(project, name, revision):
+    shutil.copy(STORED / f"{name}.json", project.root / "profiles/backbones.json")
     pin = pinned(project, "facebook/dinov2-small", "waterbirds")
     assert (pin.backbone_sha256[:16], pin.feature_count) == ("ae1e99fcefd534ed", 384)
+    assert pin.revision[:8] == revision

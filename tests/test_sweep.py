@@ -16,8 +16,8 @@ from nhtlib.analysis import summarise
 from nhtlib.tasks.spec import make_spec
 from nhtlib.training import train
 from nhtlib.training.compute import Compute
+from nhtlib.training.locate import locate
 from nhtlib.training.pool import Pool
-from nhtlib.training.store import locate
 from smoke import copy_pipeline
 
 # Long enough to be caught in the middle.

@@ -20,7 +20,7 @@ OWN = {"task": "mine.py:task"}
 def summary(spec, **columns):
     """A run that is evaluated at steps 0 to 50, and fits at step 20."""
     curves = pd.DataFrame({"run": 0, "step": range(0, 51, 10), "summed_lr": range(6)} | columns)
-    curves = curves.assign(sq_norm=1.0, train_acc=[0.5, 0.9, 1, 1, 1, 1])
+    curves = curves.assign(sq_norm=1.0, train_acc=columns.get("train_acc", [0.5, 0.9, 1, 1, 1, 1]))
     run = {"run": 0, "status": "finished", "weight_decay": 1} | spec
     return summarise(pd.DataFrame([run]), curves).iloc[0]
 
@@ -31,7 +31,8 @@ def summary(spec, **columns):
         ([0.5, 0.1, 0.1, 0.1, 0.4, 0.4], 40, "intermediate", 20),  # exactly half is enough
         ([0.5, 0.1, 0.1, 0.7, 0.1, 0.7], 50, "intermediate", 30),  # only the last exit counts
         ([0.5, 0.1, 0.1, 0.7, 0.7, 0.3], NEVER, "weak", 30),  # it went back
-        ([0.5, 0.1, 0.7, 0.1, 0.7, 0.7], NEVER, "nothing to leave", NEVER),
+        ([0.5, 0.5, 0.7, 0.1, 0.7, 0.7], NEVER, "nothing to leave", NEVER),
+        ([0.5, 0.5, 0.6, 0.3, 0.1, 0.07], NEVER, "moves onto the cue", NEVER),
     ],
 )
 def test_a_run_leaves_when_it_stops_relying_for_good(conflict, transition, regime, waited):
@@ -48,6 +49,21 @@ def test_a_run_leaves_when_it_stops_relying_for_good(conflict, transition, regim
         assert found["regime"] == regime
         events = found[["t_transition", "delay_bound"]].tolist()
         assert events == pytest.approx([transition, waited], nan_ok=True)
+
+
+@pytest.mark.parametrize(
+    ("train", "regime", "events"),
+    [
+        ([0.5, 0.95, 0.96, 0.98, 1, 1], "intermediate", [10, 30]),  # the cue is right on 95%
+        ([0.5, 0.6, 0.85, 0.9, 0.93, 0.94], "intermediate", [20, 30]),  # on 80%, with no 99% fit
+        ([0.5, 0.95, 0.96, 0.7, 0.6, 0.5], "strong", [NEVER, NEVER]),  # a collapse is no transition
+    ],
+)
+def test_a_users_task_fits_through_a_cue_that_is_sometimes_wrong(train, regime, events):
+    conflict = [0.5, 0.26, 0.3, 0.5, 0.65, 0.7]
+    found = summary(OWN, train_acc=train, val_acc=train, conflict_acc=conflict)
+    assert found["regime"] == regime
+    assert found[["t_fit", "t_transition"]].tolist() == pytest.approx(events, nan_ok=True)
 
 
 def test_a_users_images_are_judged_on_validation_groups_alone():

@@ -7,21 +7,23 @@ from contextlib import contextmanager
 
 import nbformat
 import pytest
-from helpers import MODULAR, ROOT, nht, results, set_params, working
+from helpers import MODULAR, ROOT, nht, replace, results, set_params, working
 from hypothesis import given
 from hypothesis import strategies as st
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import KernelManager
 
+from nhtlib import NhtError
 from nhtlib.analysis.claims import VERDICTS
 from nhtlib.core.cells import COMPUTED, assigned
 from nhtlib.core.project import Project
 from nhtlib.layout import PIPELINE, lay_out
 from nhtlib.pipeline.runner import with_values
+from nhtlib.report.parameters import check_parameters
 from nhtlib.tasks.spec import make_spec
 from nhtlib.training.compute import Compute
+from nhtlib.training.locate import locate
 from nhtlib.training.progress import Progress
-from nhtlib.training.store import locate
 from smoke import copy_pipeline
 
 NOTEBOOK_03 = "notebooks/03_weight_decay.ipynb"
@@ -102,6 +104,15 @@ def lab(tmp_path_factory):
 def edited(old, new):
     assert old in CELL
     return CELL.replace(old, new, 1)
+
+
+@pytest.mark.parametrize(("right", "typo"), [("images", "image"), ("labels", "label")])
+def test_a_misspelt_parameter_that_was_saved_is_named(project, right, typo):
+    replace(
+        path := project.root / "notebooks/your_data.ipynb", f'"{right} = None', f'"{typo} = None'
+    )
+    with pytest.raises(NhtError, match=f"does not set `{right}`.* Is `{typo}` misspelt"):
+        check_parameters(path, {}, {})
 
 
 def test_an_added_value_is_announced_drawn_interrupted_resumed_and_finished(lab):

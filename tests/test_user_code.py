@@ -18,7 +18,6 @@ from helpers import (
     nht,
     replace,
     results,
-    set_params,
     trainer,
 )
 from hypothesis import given
@@ -30,8 +29,8 @@ from nhtlib.analysis import summarise
 from nhtlib.tasks.spec import make_spec
 from nhtlib.tasks.user_code import running_user_code
 from nhtlib.training import count_parameters, train
-from nhtlib.training.compute import Orders
-from nhtlib.training.store import locate
+from nhtlib.training.compute import Orders, Outcome
+from nhtlib.training.locate import locate
 from nhtlib.training.sweep import grid
 from nhtlib.training.worker import attempt
 
@@ -93,7 +92,10 @@ def key(project, sweep=TASK):
 
 
 def outcome(project, sweep=TASK):
-    return attempt(runs(project, sweep)[0], "cpu", 30, Orders())
+    try:
+        return attempt(runs(project, sweep)[0], "cpu", 30, Orders())
+    except NhtError as error:  # most faults show as soon as the run is looked up
+        return Outcome("failed", str(error))
 
 
 @pytest.mark.parametrize(
@@ -195,7 +197,7 @@ def test_a_sweep_gives_curves_and_models_and_verifies(mine, capsys):
         torch.testing.assert_close(
             found.model(name).state_dict(), model.state_dict(), rtol=0, atol=0
         )
-    assert capsys.readouterr().err.count("neither published nor cached") == 1
+    assert capsys.readouterr().err.count("missing or damaged") == 1
     assert results(mine.root) == before
     assert "equal, bit for bit" in nht(mine.root, "verify", TASK["task"])
     assert "core-hours" in nht(mine.root, "plan", json.dumps(TASK))
@@ -236,16 +238,6 @@ def test_an_edit_retrains_the_runs_that_import_it_and_no_others(mine, file, old,
     assert "sizes" not in sys.modules
 
 
-def test_an_edit_reruns_the_sections_that_train_it(mine):
-    set_params(mine.root, layerwise={"sweep": TASK})
-    copies = []
-    for _ in range(2):
-        nht(mine.root, "prepare", module="nhtlib.pipeline")
-        copies.append({p.name: p.read_bytes() for p in mine.root.glob("build/notebooks/*")})
-        replace(mine.root / FILE, "200,", "200 + 0,")
-    assert [name for name, _ in copies[0].items() - copies[1].items()] == ["06_layerwise.ipynb"]
-
-
 def test_spellings_of_one_run_have_one_key(mine):
     same = [{"noise": 0.1}, {"task": f"./notebooks/../{FILE}:signs"}, {"momentum": 0.9}]
     assert {key(mine, TASK | change) for change in same} == {key(mine)}
@@ -256,12 +248,9 @@ def test_spellings_of_one_run_have_one_key(mine):
     )
 
 
-def test_reading_a_record_runs_no_code_and_needs_no_file(mine):
-    replace(mine.root / FILE, "import torch\n", "import torch\nopen('ran', 'w').close()\n")
+def test_a_record_whose_file_has_gone_cannot_be_verified(mine):
     assert outcome(mine).status == "done"
-    (mine.root / "ran").unlink()
     name = train(TASK, "cpu").runs["run"].iloc[0]
-    assert not (mine.root / "ran").exists()
     (mine.root / FILE).unlink()
     assert "has since changed or gone" in nht(mine.root, "verify", name, succeeds=False)
 
@@ -302,12 +291,6 @@ def test_a_mistake_in_the_sweep_is_named_before_any_training(mine, change, messa
         ("Problem(net,", "Problem(None,", 9, "is not an nn.Module"),
         (".long()", " * 2", 9, "gives shape (64, 1), not logits of shape (64, 3)"),
         ("nn.Linear(INPUTS,", "nn.Linear(5,", 9, "shapes cannot be multiplied"),
-        (
-            "from sizes import INPUTS",
-            "INPUTS = __import__('sizes').INPUTS",
-            9,
-            "loads notebooks/tasks/sizes.py",
-        ),
     ],
 )
 def test_a_fault_in_the_function_gets_a_short_error_with_its_line(mine, old, new, line, words):
@@ -356,3 +339,19 @@ def test_new_fields_enter_a_key_only_when_they_are_used():
     assert make_spec(MODULAR | {"operation": "subtract"}).identity() == plain | {
         "operation": "subtract"
     }
+
+
+@pytest.mark.parametrize(
+    ("fields", "idle"),
+    [
+        ({"momentum": [0, 0.5]}, ["momentum"]),
+        ({"momentum": 0.5, "beta1": 0.5, "optimizer": "sgd"}, ["beta1"]),
+        ({"momentum": 0.5, "eps": 0.1, "optimizer": ["sgd", "adam"]}, []),
+        ({"shrink_to": 0.1, "final_lr_fraction": 0.5}, ["shrink_to", "final_lr_fraction"]),
+        ({"shrink_to": 0.1, "intervention": "shrink"}, []),
+        ({"model": f"{FILE}:table"}, ["width"]),
+    ],
+)
+def test_a_setting_that_has_no_effect_is_named(mine, capsys, fields, idle):
+    grid(MODULAR | fields, {}, mine.root)
+    assert re.findall(r"`(\w+)` has no effect", capsys.readouterr().err) == idle

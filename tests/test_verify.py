@@ -11,16 +11,18 @@ from helpers import CIFAR, MODULAR, ROOT, finish, nht, replace, trainer, write_r
 from safetensors.torch import load_file
 
 from nhtlib import NhtError
+from nhtlib.core.project import Project
 from nhtlib.datasets.cache import prepare
 from nhtlib.tasks.spec import CifarSpec, make_spec
 from nhtlib.training import train
 from nhtlib.training.compute import Compute, Orders
+from nhtlib.training.locate import locate
 from nhtlib.training.machine import segment
-from nhtlib.training.store import RECORD_FORMAT, locate, write_sealed
+from nhtlib.training.store import RECORD_FORMAT, write_sealed
 from nhtlib.training.weights import read_weights, write_weights
 from nhtlib.training.worker import attempt
 from nhtlib.verification.compare import compare
-from nhtlib.verification.verify import verify
+from nhtlib.verification.verify import choose, verify
 
 
 @pytest.mark.release
@@ -36,6 +38,12 @@ def test_it_passes_a_record_and_fails_it_once_altered_even_under_a_new_checksum(
     write_sealed(path, RECORD_FORMAT, path.read_bytes().partition(b"\n")[2])
     assert "differs in curves" in nht(project.root, "verify", path, succeeds=False)
     assert "no run of 'cifar'" in nht(project.root, "verify", "cifar", succeeds=False)
+
+
+def test_choosing_looks_up_only_the_runs_that_it_draws():
+    with mock.patch("nhtlib.training.locate.locate", wraps=locate) as looked_up:
+        assert len(choose(Project(ROOT), ["modular", "cifar"], 2, 0)) == 4
+    assert looked_up.call_count == 4
 
 
 def change(record, name, to):

@@ -35,7 +35,9 @@ _NUMBERS = (
     *(f"{layer}_{name}" for layer in _LAYERS for name in ("t_peak", "decay_percent")),
 )
 SMALLEST_RISE = 0.05
-NOTHING_TO_LEAVE = "nothing to leave"  # the regime of a run that fits without relying on its cue
+# The regimes of a run that fits without relying on its cue, by whether it relies on it at the end.
+NOTHING_TO_LEAVE, ONTO_CUE = "nothing to leave", "moves onto the cue"
+_MOSTLY_LEARNT = 0.75  # of a run's best training accuracy
 SMALLEST_DECAY_PERCENT = 4.5
 
 
@@ -85,6 +87,8 @@ def _one(run: dict[Any, Any], curve: Curve) -> dict[str, Any]:
     if (relies := relies_on_cue(run, curve)) is None:
         t_transition, cue = first_reaching(steps, accuracy, FIT_ACCURACY), {}
     else:
+        if run["task"] not in SHORTCUT_FREE:
+            t_fit = fit_through_cue(steps, curve["train_acc"], relies, t_fit)
         t_transition = leaving_step(steps, relies, t_fit)
         cue = {"relies_at_fit": _at(t_fit, steps, relies), "relies_at_end": int(relies[-1])}
 
@@ -111,8 +115,8 @@ def _one(run: dict[Any, Any], curve: Curve) -> dict[str, Any]:
         "t_turn": turning_step(later, trained),
         **cue,
     }
-    if cue.get("relies_at_fit") == 0:
-        found |= {"regime": NOTHING_TO_LEAVE, "delay_bound": math.nan}
+    if relies is not None and cue["relies_at_fit"] == 0:
+        found |= {"regime": ONTO_CUE if relies[-1] else NOTHING_TO_LEAVE, "delay_bound": math.nan}
     if run["task"] in SHORTCUT_FREE.keys() - {"modular"}:
         found["t_clean_rise"] = clean_rise_step(steps, accuracy, t_fit)
     layers = whole_columns(curve, "sq_norm/")
@@ -176,6 +180,20 @@ def relies_on_cue(run: dict[Any, Any], curve: Curve) -> np.ndarray | None:
     if run.get("colored_test") == "as_in_training":  # a share 1 - rho of that set conflicts
         agree = (agree - (1 - run["rho"]) * conflict) / (run["rho"] or math.nan)
     return conflict < agree / 2
+
+
+def fit_through_cue(
+    steps: np.ndarray, train: np.ndarray, relies: np.ndarray, t_fit: float
+) -> float:
+    """Return the fit of a user's task, whose cue may be wrong on an unknown share of the data.
+
+    A run reaches 99% on such a task only once it has left the cue, if at all. Its fit is then the
+    first evaluation at which it relies on the cue and has learnt most of what it ever will.
+    """
+    learnt = (train >= _MOSTLY_LEARNT * train.max()) & (train <= train[-1])
+    early = first_reaching(steps, relies & learnt & ~(steps > t_fit), 1)
+    still_relies = relies[-1] if math.isnan(t_fit) else _at(t_fit, steps, relies)
+    return t_fit if still_relies or math.isnan(early) else early
 
 
 def leaving_step(steps: ArrayLike, relies: ArrayLike, t_fit: float) -> float:

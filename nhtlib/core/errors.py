@@ -1,6 +1,7 @@
 """The error that users see."""
 
 import difflib
+import platform
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -20,6 +21,12 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
     for near in difflib.get_close_matches(str(name).casefold(), folded, n=1, cutoff=0):
         return f"unknown {kind} '{name}'. Did you mean '{folded[near]}'? Valid: {', '.join(names)}."
     return f"unknown {kind} '{name}'; none is expected here."
+
+
+def refuse_windows() -> None:
+    """Raise on Windows, which lacks the locks, pipes and signals that training relies on."""
+    if platform.system() == "Windows":
+        raise NhtError("on Windows only `nht diagnose` works. For the rest, use WSL.")
 
 
 @contextmanager

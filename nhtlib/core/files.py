@@ -34,7 +34,7 @@ def locked(path: Path, wait: bool = True) -> Iterator[bool]:
     Where the file system has no locks, work goes on without one. A marker file in its place would
     outlive a killed job, and block its run for ever.
     """
-    import fcntl  # here, so that `diagnose` works on systems that lack it
+    import fcntl  # here, because Windows lacks it
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:

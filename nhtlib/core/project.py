@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from nhtlib.core.cells import COMPUTED, cell_parameters, is_sweep
-from nhtlib.core.errors import NhtError, unknown
+from nhtlib.core.errors import NhtError, refuse_windows, unknown
 
 PACKAGE = Path(__file__).parents[1]
 # The pipeline sets this to the section that it is running.
@@ -28,6 +28,7 @@ class Project:
     @classmethod
     def find(cls) -> "Project":
         """Find the project that contains the working directory."""
+        refuse_windows()  # every command that trains or builds starts here
         here = Path.cwd()
         for folder in (here, *here.parents):
             if (folder / "params.yaml").is_file() and (folder / "profiles").is_dir():

@@ -15,7 +15,7 @@ from nhtlib.core.files import file_sha256, locked, replacing
 from nhtlib.core.project import Project, offline
 from nhtlib.datasets.archive import copies
 from nhtlib.datasets.arrays import Data, Grouped, Images, Split, arrays_of, stand_in
-from nhtlib.datasets.backbone import Backbone
+from nhtlib.datasets.backbone import PINS, Backbone
 from nhtlib.datasets.copies import read_copy
 from nhtlib.datasets.editions import Edition, Source, by_checksum, fingerprint
 
@@ -75,8 +75,9 @@ def _obtain(project: Project, source: Source, download: bool) -> dict[str, Any]:
         form = f"through {source.backbone}" if source.backbone else f"at {source.size} px"
         raise NhtError(f"the cache lacks {wanted.label} {form}. Call read_images.")
     backbone = Backbone(project, source.backbone, source.task) if source.backbone else None
-    if backbone and backbone.pin != (source.backbone_sha256, source.size):
-        raise NhtError(f"{source.backbone} has other weights than these runs were trained on.")
+    if backbone and backbone.pin[:2] != (source.backbone_sha256, source.size):
+        problem = f"{source.backbone} may have other weights or settings than these runs name."
+        raise NhtError(f"{problem} Remove its entry from {PINS}, so that it is pinned again.")
     given = os.environ.get("NHT_DATA")
     places = [Path(given).expanduser().absolute(), raw] if given else [raw]
     failures = [f"NHT_DATA ({given}) is not a folder"] if given and not places[0].is_dir() else []

@@ -12,8 +12,9 @@ from nhtlib.core.project import Project
 from nhtlib.datasets import editions
 from nhtlib.datasets.archive import copies, unpacked
 from nhtlib.datasets.arrays import SPLITS, Labels, arrays_of, groups
-from nhtlib.datasets.backbone import Backbone, features
+from nhtlib.datasets.backbone import Backbone
 from nhtlib.datasets.cifar10 import CLASSES, read_cifar10
+from nhtlib.datasets.features import features
 from nhtlib.datasets.grouped import read_labels
 from nhtlib.datasets.pixels import THUMBNAIL, decode, image_files
 

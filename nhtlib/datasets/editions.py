@@ -14,7 +14,7 @@ from nhtlib.core.files import file_sha256
 from nhtlib.datasets.arrays import Data, Images, Labels, arrays_of
 
 # Raise it with any change to how features are computed: it is in the key of every run on them.
-FEATURES_VERSION = 1
+FEATURES_VERSION = {"images": 1, "text": 2}
 
 
 class Edition(NamedTuple):
@@ -38,7 +38,8 @@ class Source(NamedTuple):
 
     @property
     def pin(self) -> str:
-        return self.edition.pin + (f"-features{FEATURES_VERSION}" if self.backbone else "")
+        version = FEATURES_VERSION[kind_of(self.task)]
+        return self.edition.pin + (f"-features{version}" if self.backbone else "")
 
     @property
     def edition(self) -> Edition:
@@ -58,16 +59,20 @@ _OFFICIAL_SUMS = ([6415714204, 6295060180, 5829907619], [1290492328, 1266775083,
 _OFFICIAL_FIRST_LABELS = [6, 9, 9, 4, 1, 1, 2, 7, 8, 3, 4, 7, 7, 2, 9, 9, 9, 3, 2, 6]
 
 
+def kind_of(dataset: str) -> str:
+    return "text" if dataset == "reviews" else "images"
+
+
 def check_edition(task: str, name: str) -> None:
     """Raise unless `name` is a named edition, or could be the fingerprint of another copy."""
     if name not in EDITIONS[task] and not re.fullmatch("[0-9a-f]{16}", name):
         raise ValueError(unknown("edition", name, EDITIONS[task]))
 
 
-def fingerprint(data: Data) -> str:
+def fingerprint(*datasets: Data) -> str:
     """Hash every pixel and label, in order."""
     digest = hashlib.sha256()
-    for array in arrays_of(data).values():
+    for array in (array for data in datasets for array in arrays_of(data).values()):
         digest.update(np.ascontiguousarray(array, np.uint8).data)
     return digest.hexdigest()[:16]
 

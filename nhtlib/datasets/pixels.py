@@ -19,6 +19,7 @@ from nhtlib.datasets.grouped import image_name
 # A copy is recognised by its pixels at this size, whatever size it is wanted at.
 THUMBNAIL = 32
 BACKGROUND = (128, 128, 128)  # behind transparent pixels, so that black and white both show
+LEAST_SIDE = 600  # more than the usual backbones read, and a quarter of a photograph's
 BATCH = 32  # images in memory at a time
 # Pillow would run Ghostscript on the first, and only recognises the others.
 _NOT_OPENED = ("EPS", "BUFR", "GRIB", "HDF5", "MPEG", "WMF")
@@ -68,6 +69,17 @@ def _eight_bits(values: np.ndarray) -> Image.Image:
     """A deep image rarely fills its range, so it is stretched from its darkest to its lightest."""
     low, high = values.min(), values.max()
     return Image.fromarray(((values - low) * (255 / (high - low or 1))).round().astype(np.uint8))
+
+
+def content_hashes(files: list[Path]) -> list[str]:
+    """Hash each image's pixels, so that a copy is known under any name and in any lossless form."""
+
+    def one(file: Path) -> str:
+        image = open_image(file, LEAST_SIDE)
+        return hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()
+
+    with ThreadPoolExecutor(cpu_count()) as pool:
+        return list(progress_bar(iterable=pool.map(one, files), total=len(files), delay=5))
 
 
 def image_files(folder: Path, labels: Labels) -> list[Path]:

@@ -20,7 +20,8 @@ _read_text = partial(pd.read_csv, dtype=str, na_filter=False, skip_blank_lines=F
 def read_cells(path: Path, known: Callable[[str], bool]) -> pd.DataFrame:
     """Return the table's cells as trimmed text, indexed by line number, without blank rows.
 
-    It starts at the line near the top that has the most `known` names, which is the header.
+    It starts at the line near the top that has the most `known` names, which is the header. Its
+    `attrs` give the `separator`, and the number of the file's `last_line`.
     """
     content = path.read_bytes()
     text = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1).best()
@@ -40,6 +41,7 @@ def read_cells(path: Path, known: Callable[[str], bool]) -> pd.DataFrame:
     except pd.errors.ParserError as error:
         raise NhtError(f"{path} has a quote that is never closed: {error}") from None
     cells = cells.map(str.strip).set_axis(cells.index + top + 1)
+    cells.attrs = {"separator": mark, "last_line": len(lines)}
     return cells[cells.ne("").any(axis=1)]
 
 

@@ -11,6 +11,7 @@ import io
 import json
 import re
 import subprocess
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -56,7 +57,7 @@ def assemble(project: Project) -> None:
         rest = [export(paths[name].stem, executed[name].cells) for name in appendices]
         text = "\n\n".join([article, references, "<!-- appendices -->", *rest])
         # Not through pypandoc, which would change the working directory of both threads.
-        command = [pypandoc.get_pandoc_path(), f"--from={_READER}", f"--to={to}", "--wrap=none"]
+        command = [pandoc_path(), f"--from={_READER}", f"--to={to}", "--wrap=none"]
         command += [f"--lua-filter={_HERE / 'paper.lua'}", f"--metadata=claims:{claims}", *options]
         given = _TABLE.sub(_with_widths, text).encode()
         done = subprocess.run(command, input=given, cwd=folder, capture_output=True)
@@ -74,6 +75,12 @@ def assemble(project: Project) -> None:
             raise NhtError(f"the PDF cannot be set: {error}. Mend that notebook's text.") from None
         (project.reports / "paper.html").write_text(page.result(), encoding="utf-8")
         (project.reports / "paper.pdf").write_bytes(pdf)
+
+
+def pandoc_path() -> str:
+    """Find the pandoc that came with pypandoc or with conda. pypandoc would take the newest."""
+    own = Path(pypandoc.__file__).with_name("files") / "pandoc", Path(sys.prefix, "bin", "pandoc")
+    return str(next(filter(Path.is_file, own), None) or pypandoc.get_pandoc_path())
 
 
 def _export(project: Project, web: bool, notebook: str, cells: list[NotebookNode]) -> str:

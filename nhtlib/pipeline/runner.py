@@ -19,6 +19,7 @@ from nhtlib.core.console import TERMINAL_VARIABLE, in_terminal
 from nhtlib.core.errors import NhtError
 from nhtlib.core.files import as_json, file_sha256
 from nhtlib.core.project import STAGE_VARIABLE, Project, python_path
+from nhtlib.pipeline.checksums import update_checksums
 from nhtlib.pipeline.normalise import normalise, read_notebook
 
 _CURVES_HEADER = "setting,step,train_acc,shortcut_free_acc,sq_norm\n"
@@ -59,6 +60,8 @@ def execute(project: Project, section: str) -> None:
     if problem:
         raise NhtError(f"{path.name} {problem}\nSee {attempt}.")
     os.remove(attempt)
+    for name in (section, "all"):
+        update_checksums(project, name)
     nbformat.write(normalise(executed, outputs=True), project.reports / path.name)
     if (findings := project.reports / f"findings/{path.stem}.json").exists():
         # The paper depends on the folder of findings, and through this hash on every notebook.

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from scipy.optimize import isotonic_regression
 
+from nhtlib.analysis.claims import also_varied
 from nhtlib.core.console import OURS, PALETTE, label
 
 _DASHES = ["-", (0, (4, 1.5)), (0, (1, 1.5)), (0, (5, 1.5, 1, 1.5))]
@@ -45,6 +46,7 @@ def draw_means(axes: Axes, runs: pd.DataFrame, curves: pd.DataFrame, y: str, by:
         if len(rest := table[table.index >= shared.index.max()]) > 1:
             axes.plot(rest.index, rest.to_numpy(), color=colour, linewidth=0.4, alpha=0.6)
     axes.set_xlabel("step")
+    _name_pooled(axes, runs, by)
 
 
 def draw_seeds(axes: Axes, runs: pd.DataFrame, x: str, y: str, **line: Any) -> None:
@@ -53,6 +55,14 @@ def draw_seeds(axes: Axes, runs: pd.DataFrame, x: str, y: str, **line: Any) -> N
     means = runs.groupby(x)[y].mean()
     axes.plot(means.index, means, **line)
     axes.scatter(runs[x], runs[y], s=18, color=line["color"], alpha=0.7, linewidths=0, zorder=3)
+    _name_pooled(axes, runs, x)
+
+
+def _name_pooled(axes: Axes, runs: pd.DataFrame, by: str) -> None:
+    """Say in the plot which settings, besides the seed, its means are taken over."""
+    words = "means over " + ", ".join(pooled := also_varied(runs, [by]))
+    if pooled and words not in [text.get_text() for text in axes.texts]:
+        axes.text(0.02, 0.95, words, transform=axes.transAxes, weight="bold", zorder=9, **_TEXT)
 
 
 def label_lines(axes: Axes, title: str = "", at: float | None = None) -> None:

@@ -1,6 +1,7 @@
 """Checks a notebook's parameters as its kernel has them, which is not always as they were saved."""
 
 import ast
+import builtins
 from collections.abc import Mapping
 from contextlib import suppress
 from difflib import get_close_matches
@@ -26,6 +27,9 @@ def check_parameters(
     kernel = getattr(get_ipython(), "user_ns", {})
     saved = code_cells(notebook, "parameters")
     read = _names([cell for cell in code_cells(notebook) if cell not in saved], ast.Load)
+    # A typo that has been saved leaves a name that the other cells read, and that nothing sets.
+    for name in sorted(_never_set(code_cells(notebook)) - kernel.keys()):
+        _refuse_typo(name, _names(saved, ast.Store))
     known = {*paper, *_names(saved, ast.Store)} & read
     notes = _check_names(known, read, kernel.get("In", [])[:-1])
     for name in sorted(filter(is_sweep, known & kernel.keys())):
@@ -55,21 +59,36 @@ def _check_names(known: set[str], read: set[str], history: list[str]) -> list[st
     stray -= read | _names(since, ast.Load)
     notes = []
     for name in sorted(known - _names(since, ast.Store)):
-        for typo in get_close_matches(name, stray, 1):
-            problem = f"the parameters cell does not set `{name}`, which this notebook uses."
-            raise NhtError(f"{problem} Is `{typo}` misspelt?")
+        _refuse_typo(name, stray)
         notes.append(f"**`{name}` keeps an earlier value:** the last cell of parameters lacks it.")
     advice = "no other cell uses it. A run's setting goes inside a sweep."
     return notes + [f"**`{name}` has no effect:** {advice}" for name in sorted(stray)]
 
 
+def _refuse_typo(name: str, others: set[str]) -> None:
+    for typo in get_close_matches(name, others, 1):
+        problem = f"the parameters cell does not set `{name}`, which this notebook uses."
+        raise NhtError(f"{problem} Is `{typo}` misspelt?")
+
+
 def _names(cells: list[str], use: type[ast.expr_context]) -> set[str]:
     """Return the names that these cells read (`ast.Load`), or those that they set (`ast.Store`)."""
+    return {n.id for n in _nodes(cells) if isinstance(n, ast.Name) and isinstance(n.ctx, use)}
+
+
+def _never_set(cells: list[str]) -> set[str]:
+    """Return the names that these cells read, but do not assign, import, define or take."""
+    nodes = (node for node in _nodes(cells) if not isinstance(node, ast.keyword))
+    bound = {getattr(node, kind, "") for node in nodes for kind in ("name", "asname", "arg")}
+    return _names(cells, ast.Load) - _names(cells, ast.Store) - bound - set(dir(builtins))
+
+
+def _nodes(cells: list[str]) -> list[ast.AST]:
     nodes, shell = list[ast.AST](), get_ipython()
     for cell in cells:
         with suppress(SyntaxError):
             nodes += ast.walk(ast.parse(shell.transform_cell(cell) if shell else cell))
-    return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, use)}
+    return nodes
 
 
 def _same(first: object, second: object) -> bool:

@@ -2,7 +2,9 @@
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nhtlib.tasks.spec import Spec
-from nhtlib.tasks.user_code import WrongResultError, call, is_user_code
+from nhtlib.tasks.user_code import WrongResultError, call, is_user_code, running_user_code
 from nhtlib.tasks.user_problem import Problem
 
 Row = dict[str, float]
@@ -112,6 +114,12 @@ def make_model(spec: Spec) -> tuple[nn.Module, Problem | None]:
         model = spec.task_class().network(spec)
     if not isinstance(model, nn.Module) or not any(p.requires_grad for p in model.parameters()):
         raise WrongResultError(name, f"{model!r:.60} is not an nn.Module with weights to train.")
+    for entry, value in model.state_dict().items():
+        if not torch.is_tensor(value) or value.layout != torch.strided or value.is_quantized:
+            fix = "Make it one, or a buffer with persistent=False."
+            raise WrongResultError(
+                name, f"'{entry}' cannot be stored: it is no dense tensor. {fix}"
+            )
     for parameter in model.parameters():
         if parameter.requires_grad:
             parameter.data *= spec.init_scale
@@ -127,12 +135,23 @@ def seed_generators(seed: int) -> None:
     random.seed(seed)
 
 
-def initial_model(spec: Spec) -> nn.Module:
-    """Build the run's initial model, and leave the caller's random generators as they were."""
+def decayed_parameters(spec: Spec, model: nn.Module) -> dict[str, nn.Parameter]:
+    """Return the parameters that weight decay acts on, by name. V counts exactly these."""
+    trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
+    return {name: p for name, p in trained.items() if spec.decayed == "all" or p.ndim > 1}
+
+
+@contextmanager
+def isolated(root: Path, spec: Spec) -> Iterator[None]:
+    """Let a caller build a run's model as a worker would, and keep its own random generators."""
     states = torch.get_rng_state(), np.random.get_state(), random.getstate()  # noqa: NPY002
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
     try:
-        return make_model(spec)[0]
+        with running_user_code(root, spec.user_code):
+            yield
     finally:
+        torch.set_num_threads(threads)
         torch.set_rng_state(states[0])
         np.random.set_state(states[1])  # noqa: NPY002
         random.setstate(states[2])

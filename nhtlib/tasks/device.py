@@ -35,13 +35,16 @@ def precision_on(device: torch.device, wanted: str) -> str:
     return "tf32" if wanted != "fp32" and has_tf32 else "fp32"
 
 
-def configure(device: torch.device, precision: str) -> None:
-    """Set PyTorch's process-wide switches so that a seed and a device fix every bit of a run."""
+def configure(device: torch.device, precision: str, lenient: bool = False) -> None:
+    """Set PyTorch's process-wide switches so that a seed and a device fix every bit of a run.
+
+    If `lenient`, an operation with no deterministic CUDA kernel gives a warning, not an error.
+    """
     prepare_thread()
     if device.type == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.cuda.set_device(device.index or 0)
-        torch.use_deterministic_algorithms(True)
+        torch.use_deterministic_algorithms(True, warn_only=lenient)
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
         torch.backends.cudnn.benchmark = False
         products = "ieee" if precision == "fp32" else "tf32"

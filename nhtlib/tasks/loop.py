@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from nhtlib.core.measures import fit_threshold, squared_norms
 from nhtlib.datasets.arrays import Data
-from nhtlib.tasks.base import Row, make_model, seed_generators
+from nhtlib.tasks.base import Row, decayed_parameters, make_model, seed_generators
 from nhtlib.tasks.device import Replayed, configure, precision_on, spread
 from nhtlib.tasks.optimisers import Optimiser
 from nhtlib.tasks.spec import Spec
@@ -32,7 +32,7 @@ class Trainer:
     def __init__(self, spec: Spec, data: Data | None, device: torch.device) -> None:
         self.spec, self.device = spec, device
         self.precision = precision_on(device, spec.precision)
-        configure(device, self.precision)
+        configure(device, self.precision, lenient=bool(spec.user_code))
         # Models are initialised on the CPU and then moved, so every device starts alike.
         self.model, problem = make_model(spec)
         self.task = spec.task_class()(spec, self.model, problem or data, device)
@@ -41,17 +41,14 @@ class Trainer:
         self.rows: list[Row] = []
         self.final: Row = {}
 
-        # V counts exactly the parameters that are decayed.
-        named = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
-        self.decayed = {n: p for n, p in named.items() if spec.decayed == "all" or p.ndim > 1}
-        spared = [p for name, p in named.items() if name not in self.decayed]
-        self._optimiser = Optimiser(spec, list(self.decayed.values()), spared)
+        self.decayed = decayed_parameters(spec, self.model)
+        self.optimiser = Optimiser(spec, self.model)
         self._held: float | None = None  # the V that each step is scaled back to
 
         # A CUDA graph replays fixed addresses, so what varies by step is copied into these.
         self._draws = torch.from_numpy(self.task.draw(0)[0]).to(device)
         self._totals = torch.zeros(2, dtype=torch.float64, device=device)  # loss, right answers
-        self.update = Replayed(self._update, device, self._optimiser.can_be_recorded)
+        self.update = Replayed(self._update, device, self.optimiser.can_be_recorded)
 
     def train(self) -> Iterator[None]:
         """Train to the end. It yields after each step, where a caller may save the state."""
@@ -67,7 +64,7 @@ class Trainer:
             if self.spec.user_code:  # it may use dropout, which a resumed run has to repeat
                 seed_generators(zlib.crc32(f"{self.spec.seed} {self.step}".encode()))
             rate = learning_rate(self.spec, self.step)
-            self._optimiser.set_rate(rate)
+            self.optimiser.set_rate(rate)
             self.update()
             if self._held is not None:
                 self._scale_to(self._held)
@@ -86,7 +83,7 @@ class Trainer:
         for more, tally in shares:
             gradients = torch._foreach_add(gradients, more)
             totals += tally
-        self._optimiser.step(gradients)
+        self.optimiser.step(gradients)
         self._totals.copy_(totals)  # last, so that a step that fails halfway leaves no trace
 
     def _gradients(self, draws: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
@@ -97,7 +94,7 @@ class Trainer:
             logits = self.task.logits(x)
         loss = F.cross_entropy(logits.float(), y, reduction="sum")
         mean = loss / self._draws.shape[1]
-        gradients = torch.autograd.grad(mean, self._optimiser.parameters, allow_unused=True)
+        gradients = torch.autograd.grad(mean, self.optimiser.parameters, allow_unused=True)
         return gradients, torch.stack([loss.detach(), (logits.argmax(1) == y).sum()])
 
     @torch.no_grad()
@@ -136,7 +133,7 @@ class Trainer:
         if self.spec.intervention == "hold_norm":
             self._held = fit["sq_norm"]
         elif self.spec.intervention == "stop_decay":
-            self._optimiser.stop_decay()
+            self.optimiser.stop_decay()
             self.update.record_again()  # a graph holds the old decay
         else:
             self._scale_to(self.spec.shrink_to * fit["sq_norm"])
@@ -151,7 +148,7 @@ class Trainer:
         """Return all that is needed to resume as if the run had never stopped."""
         return {
             "model": self.model.state_dict(),
-            "moments": self._optimiser.state(),
+            "moments": self.optimiser.state(),
             "totals": self._totals,
             "step": self.step,
             "summed_lr": self.summed_lr,
@@ -161,7 +158,7 @@ class Trainer:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Resume. Call it before `train`."""
         self.model.load_state_dict(state["model"])
-        self._optimiser.load(state["moments"])
+        self.optimiser.load(state["moments"])
         self._totals.copy_(state["totals"])
         self.step, self.summed_lr, self.rows = state["step"], state["summed_lr"], state["rows"]
         # The saved weights are shrunk already; the other interventions go on.

@@ -8,28 +8,33 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
+from nhtlib.tasks.base import decayed_parameters
 from nhtlib.tasks.spec import Spec
 from nhtlib.tasks.user_code import WrongResultError, call, resolve
 
 
 class Optimiser:
-    """One optimiser for the `decayed` parameters, and one with no decay for any `spared`."""
+    """One optimiser for a model's decayed parameters, and one with no decay for any others."""
 
-    def __init__(self, spec: Spec, decayed: list[nn.Parameter], spared: list[nn.Parameter]) -> None:
+    def __init__(self, spec: Spec, model: nn.Module) -> None:
+        decayed = list((named := decayed_parameters(spec, model)).values())
+        spared = [
+            p for name, p in model.named_parameters() if p.requires_grad and name not in named
+        ]
         self.parameters = [*decayed, *spared]
         self.can_be_recorded = spec.optimizer == "adamw" and not spec.user_code  # as a CUDA graph
         parts = ((decayed, spec.weight_decay), (spared, 0.0))
-        self._parts = [_make(spec, parameters, decay) for parameters, decay in parts if parameters]
+        self.parts = [_make(spec, parameters, decay) for parameters, decay in parts if parameters]
 
     def set_rate(self, rate: float) -> None:
-        for group in (group for part in self._parts for group in part.param_groups):
+        for group in (group for part in self.parts for group in part.param_groups):
             if torch.is_tensor(group["lr"]):
                 group["lr"].fill_(rate * group.get("lr_multiple", 1.0))
             else:
                 group["lr"] = rate * group.get("lr_multiple", 1.0)
 
     def stop_decay(self) -> None:
-        for group in self._parts[0].param_groups:
+        for group in self.parts[0].param_groups:
             group["weight_decay"] = 0.0
 
     def step(self, gradients: Sequence[Tensor | None]) -> None:
@@ -39,14 +44,14 @@ class Optimiser:
             if gradient is not None and gradient.stride() != parameter.stride():
                 gradient = torch.empty_like(parameter).copy_(gradient)
             parameter.grad = gradient
-        for part in self._parts:
+        for part in self.parts:
             part.step()
 
     def state(self) -> list[Any]:
-        return [part.state_dict() for part in self._parts]
+        return [part.state_dict() for part in self.parts]
 
     def load(self, states: list[Any]) -> None:
-        for part, state in zip(self._parts, states, strict=True):
+        for part, state in zip(self.parts, states, strict=True):
             part.load_state_dict(state)
 
 

@@ -1,7 +1,7 @@
 """The fields that define a run, and their checks.
 
 The defaults are the paper's values, or our choice where it has none. Each spec imports its task
-only when asked for it, so that stored runs are served without loading PyTorch.
+only when asked for it, so that a built-in task's runs are served without loading PyTorch.
 """
 
 import re

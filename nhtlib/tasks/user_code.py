@@ -8,13 +8,15 @@ import inspect
 import re
 import sys
 import traceback
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from nhtlib.core.errors import NhtError
+from nhtlib.core.project import PACKAGE
 
 _PROJECT = "_nht_project"  # the package whose modules are the project's files
 
@@ -23,8 +25,16 @@ def is_user_code(name: object) -> bool:
     return isinstance(name, str) and re.fullmatch(r".+\.py:\w+", name) is not None
 
 
-def _file(module: object) -> str | None:
+def file_of(module: object) -> str | None:
     return getattr(module, "__dict__", {}).get("__file__")  # a lazy module would import itself
+
+
+@cache
+def is_installed(file: str | None) -> bool:
+    """Tell whether a source file belongs to Python, to an installed package or to this library."""
+    path, libraries = Path(file or "<frozen>"), (Path(inspect.__file__).parent, PACKAGE)
+    packaged = {"site-packages", "dist-packages"} & set(path.parts) or "<frozen" in path.name
+    return bool(packaged) or any(map(path.is_relative_to, libraries))
 
 
 def resolve(name: str) -> Any:
@@ -49,41 +59,20 @@ class WrongResultError(NhtError):
 
 
 @contextmanager
-def running_user_code(
-    root: Path, names: Sequence[str]
-) -> Iterator[Callable[[Collection[Path]], None]]:
-    """Let `resolve` load the functions `names` afresh, and give any error the user's own line.
-
-    It yields a check that no file of the project has been imported but those given to it.
-    """
+def running_user_code(root: Path, names: Sequence[str]) -> Iterator[None]:
+    """Let `resolve` load the functions `names` afresh, and give any error the user's own line."""
     if not names:
-        yield lambda _: None
+        yield
         return
     root = root.resolve()
 
-    # The project's folder may hold an environment, and this library.
-    libraries = [Path(__file__).parents[1], *map(Path, (sys.prefix, sys.base_prefix))]
-    libraries = [path for path in libraries if root in path.parents]
-
     def in_project(file: str | None) -> bool:
-        path = Path(file or "")
-        installed = "site-packages" in path.parts or any(map(path.is_relative_to, libraries))
-        return path.is_relative_to(root) and not installed
-
-    def imported() -> dict[str, ModuleType]:
-        files = {name: _file(module) for name, module in list(sys.modules.items())}
-        own = (name for name in files if name.startswith(_PROJECT) or in_project(files[name]))
-        return {name: sys.modules[name] for name in own if name != "__main__"}
-
-    def check(expected: Collection[Path]) -> None:
-        for file in filter(None, map(_file, imported().values())):
-            if Path(file) not in expected:
-                cause = f"it loads {Path(file).relative_to(root)} in a way that a key cannot follow"
-                raise WrongResultError(names[0], f"{cause}. Use a plain `import` statement.")
+        return not is_installed(file) and Path(str(file)).is_relative_to(root)
 
     # A notebook may hold older copies of the same modules. They are put back afterwards.
-    earlier = {name: sys.modules.pop(name) for name in imported()}
-    before = sys.path, sys.dont_write_bytecode
+    held = (name for name, module in list(sys.modules.items()) if in_project(file_of(module)))
+    earlier = {name: sys.modules.pop(name) for name in held if name != "__main__"}
+    before, others = (sys.path, sys.dont_write_bytecode), set(sys.modules)
     sys.modules[_PROJECT] = ModuleType(_PROJECT)
     sys.modules[_PROJECT].__path__ = [str(root)]
     folders = [(root / name.rpartition(":")[0]).parent for name in names]
@@ -91,7 +80,7 @@ def running_user_code(
     sys.dont_write_bytecode = True  # Python would miss an edit within the same second
     importlib.invalidate_caches()
     try:
-        yield check
+        yield
     except (WrongResultError, MemoryError):
         raise
     except (Exception, SystemExit) as error:
@@ -104,7 +93,13 @@ def running_user_code(
             raise
         raise WrongResultError(names[0], f"training it raised {what}") from None
     finally:
-        for name in imported():
-            del sys.modules[name]
+        # Helpers from outside the project are forgotten too, unless they have compiled parts,
+        # which cannot be imported twice.
+        new = {name: file_of(sys.modules[name]) for name in sys.modules.keys() - others}
+        own = {name: str(file) for name, file in new.items() if not is_installed(file)}
+        compiled = {name.partition(".")[0] for name in own if not own[name].endswith(".py")}
+        for name in new:
+            if name.startswith(_PROJECT) or (name in own and name.split(".")[0] not in compiled):
+                del sys.modules[name]
         sys.modules.update(earlier)
         sys.path, sys.dont_write_bytecode = before

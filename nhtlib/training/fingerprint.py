@@ -71,6 +71,11 @@ def user_fingerprint(root: Path, names: Sequence[str]) -> str:
     return f"+{_hash(user_sources(root, names), root.resolve())}" if names else ""
 
 
+def source_hash(path: Path) -> str:
+    """Hash one file, without its comments, docstrings or layout."""
+    return _read(path, path.read_bytes(), frozenset())[0]
+
+
 def _hash(sources: dict[Path, str], root: Path) -> str:
     names = {p: p.relative_to(PACKAGE if PACKAGE in p.parents else root) for p in sources}
     lines = (f"{name} {sources[path]}" for path, name in names.items())
@@ -85,6 +90,7 @@ def _sources(files: list[Path], places: list[Path], left_out: frozenset[str]) ->
     found, waiting = {}, list(files)
     for path in waiting:  # which grows meanwhile
         skipped = left_out if path.name == "spec.py" else frozenset()
+        skipped |= {"__version__"} if path == PACKAGE / "__init__.py" else set()
         found[path], imports = _read(path, path.read_bytes(), skipped)
         for level, module, name in imports:
             if module.startswith("nhtlib.diagnosis") or (places and _PUBLIC.fullmatch(module)):
@@ -104,9 +110,9 @@ def _run_by(top: Path, module: str, name: str) -> Iterator[Path]:
 
 @lru_cache(maxsize=512)
 def _read(path: Path, content: bytes, left_out: frozenset[str]) -> tuple[str, list[Any]]:
-    """Return a file's hash and imports, as (dots, module, name), without the classes `left_out`."""
+    """Return a file's hash and imports, as (dots, module, name), without the names `left_out`."""
     tree, imports = parse(path, content), []
-    tree.body = [node for node in tree.body if getattr(node, "name", "") not in left_out]
+    tree.body = [node for node in tree.body if _defines(node) not in left_out]
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             imports += [(0, alias.name, "*") for alias in node.names]
@@ -126,8 +132,11 @@ def _canonical(node: object) -> object:
     return ascii(node)
 
 
+def _defines(node: ast.stmt) -> str:
+    """Return the name that a statement gives to a class or to a value."""
+    named = node.targets[0] if isinstance(node, ast.Assign) else node
+    return getattr(named, "name", getattr(named, "id", ""))
+
+
 def _is_prose(node: object) -> bool:
-    """Tell whether a node is a docstring, or the library's version number."""
-    if isinstance(node, ast.Assign):
-        return getattr(node.targets[0], "id", "") == "__version__"
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)

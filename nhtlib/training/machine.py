@@ -2,7 +2,6 @@
 
 import hashlib
 import platform
-import resource
 import sys
 from pathlib import Path
 
@@ -39,6 +38,8 @@ def peak_memory(device: torch.device) -> dict[str, int]:
         # On Linux, getrusage would start from the parent's figure.
         held = 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
     except (OSError, IndexError):
+        import resource  # here, because Windows lacks it, and should get to hear of WSL
+
         unit = 1 if sys.platform == "darwin" else 1024
         held = unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peaks = {"peak_memory_mb": held // 10**6}

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,10 +12,11 @@ import pandas as pd
 from nhtlib.core.console import say
 from nhtlib.core.errors import NhtError
 from nhtlib.tasks.spec import Spec, spec_type
-from nhtlib.tasks.user_code import is_user_code, running_user_code
+from nhtlib.tasks.user_code import is_user_code
 from nhtlib.training.compute import compute_settings
 from nhtlib.training.dispatch import train_missing
-from nhtlib.training.store import Run, locate, predictions_in
+from nhtlib.training.locate import is_current
+from nhtlib.training.store import Run, predictions_in
 
 if TYPE_CHECKING:
     from torch import nn
@@ -53,22 +54,22 @@ class Results:
     def model(self, run: str) -> "nn.Module":
         """Return the final model of `run`, a key in `runs["run"]`, in eval mode on the CPU.
 
-        If its weights are neither published nor cached, it says so and trains the run again.
+        If it has no published weights, and none intact in the cache, it says so and trains again.
         """
-        from nhtlib.tasks.base import initial_model
+        from nhtlib.tasks.base import isolated, make_model
         from nhtlib.training.weights import altered, load_weights
 
         if not isinstance(run, str) or run not in self._stored:
             raise NhtError(f"{run!r:.60} is not one of these runs. Give a key from runs['run'].")
         again = _aside(stored := self._stored[run])
-        with running_user_code(stored.project.root, stored.spec.user_code):
-            model = initial_model(stored.spec).eval()
+        with isolated(stored.project.root, stored.spec):
+            model = make_model(stored.spec)[0].eval()
         if load_weights(stored, model):
             return model
         if stored.publishes_weights and stored.weights.exists():
             raise altered(stored)
         if not load_weights(again, model):
-            say(f"The weights of {run} are neither published nor cached, so it is trained again.")
+            say(f"The weights of {run} are missing or damaged, so it is trained again.")
             again.record.unlink(missing_ok=True)
             train_missing([again], compute_settings(stored.project))
             if not load_weights(again, model):
@@ -102,9 +103,9 @@ class Results:
 
 def _aside(run: Run) -> Run:
     """Place the run in another store, where training it again leaves its record as it is."""
-    if locate(run.project, [run.spec]) != [run]:
-        raise NhtError(f"the code of {run.key} has changed since. Call `train` again.")
-    return Run(run.project.aside("retrained"), run.spec, run.code)
+    if not is_current(run):
+        raise NhtError(f"the code or the data of {run.key} has changed since. Call `train` again.")
+    return replace(run, project=run.project.aside("retrained"))
 
 
 def collect(runs: list[Run], profile: str) -> Results:
@@ -167,7 +168,7 @@ def _reported(spec: Spec, record: dict[str, Any], curves: pd.DataFrame) -> dict[
             raise NhtError("checkpoint 'best' goes by val_acc. Name one of the tests 'val'.")
         accuracy = curves[spec.PICKS_CHECKPOINT].fillna(0)
         return dict(curves.iloc[int(accuracy.argmax())])
-    return dict(record["final"])
+    return {name: np.nan if value is None else value for name, value in record["final"].items()}
 
 
 _OPERATIONS = {"add": "addition", "subtract": "subtraction", "multiply": "multiplication"}

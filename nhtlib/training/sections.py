@@ -11,8 +11,9 @@ from nhtlib.core.errors import NhtError, located, unknown
 from nhtlib.core.project import Project, mapping, parse_yaml
 from nhtlib.training.compute import compute_settings
 from nhtlib.training.dispatch import train_missing
+from nhtlib.training.locate import locate
 from nhtlib.training.results import Results, collect
-from nhtlib.training.store import Run, locate
+from nhtlib.training.store import Run
 from nhtlib.training.sweep import grid, read_profile
 
 

@@ -40,7 +40,8 @@ class Slurm:
             fix = "Run this on a login node, or set backend to 'local'."
             raise NhtError(f"SLURM's sbatch, squeue or scancel is not on PATH. {fix}")
         self._compute = compute
-        self._jobs: dict[Run, tuple[Any, int]] = {}  # submitit's job, and the step it began at
+        self._jobs: dict[Run, Any] = {}  # submitit's
+        self._furthest: dict[Run, int] = {}  # the latest step that was ever saved
         self._fruitless = Counter[Run]()
         self._unsent: list[tuple[Run, Outcome]] = []
         self._refusals = 0  # since a job was last accepted or ended
@@ -51,7 +52,7 @@ class Slurm:
         return not paused and len(self._jobs) < (self._compute.workers or DEFAULT_JOBS)
 
     def submit(self, run: Run) -> None:
-        from submitit import SlurmExecutor  # here, so that training elsewhere does not need it
+        from submitit import SlurmExecutor, helpers  # here, since only a cluster needs it
         from submitit.core.utils import FailedJobError, FailedSubmissionError
 
         with locked(run.working("lock"), wait=False) as free:
@@ -72,8 +73,14 @@ class Slurm:
             # The sweep sends ended jobs again, so that the cap on jobs holds.
             additional_parameters={"no-requeue": True},
         )
+        self._furthest.setdefault(run, run.saved_step())
+        # A job would inherit the memory and cores of any job that this sweep runs in. It keeps
+        # SLURM_CONF, which names the cluster, and the defaults that a user has given sbatch.
+        kept = {k: v for k, v in os.environ.items() if k.startswith(("SLURM_CONF", "SBATCH_"))}
         try:
-            self._jobs[run] = executor.submit(_job, run, compute), run.saved_step()
+            with helpers.clean_env():
+                os.environ.update(kept)
+                self._jobs[run] = executor.submit(_job, run, compute)
         except (FailedJobError, FailedSubmissionError) as error:
             self._refused(run, str(error))
         else:
@@ -92,14 +99,14 @@ class Slurm:
         if queue.returncode:  # a busy controller; the jobs go on
             return []
         alive = queue.stdout.split()
-        ended = [run for run, (job, _) in self._jobs.items() if job.job_id not in alive]
+        ended = [run for run, job in self._jobs.items() if job.job_id not in alive]
         if ended:  # which makes room under a submit limit
             self._refusals, self._submit_at = 0, 0.0
-        return [(run, self._outcome(run, *self._jobs.pop(run))) for run in ended]
+        return [(run, self._outcome(run, self._jobs.pop(run))) for run in ended]
 
     def close(self) -> None:
         # SLURM sends SIGTERM first, on which each job saves its state.
-        if ids := [job.job_id for job, _ in self._jobs.values()]:
+        if ids := [job.job_id for job in self._jobs.values()]:
             subprocess.run(["scancel", *ids], capture_output=True, check=False)
 
     def _refused(self, run: Run, reason: str) -> None:
@@ -111,7 +118,7 @@ class Slurm:
         self._submit_at = time.monotonic() + pause
         self._unsent.append((run, Outcome("stopped", "SLURM refused its job; trying again soon.")))
 
-    def _outcome(self, run: Run, job: Any, saved_at: int) -> Outcome:
+    def _outcome(self, run: Run, job: Any) -> Outcome:
         outcome = Outcome("stopped")
         if job.paths.result_pickle.exists():
             with suppress(RuntimeError):  # the job raised, which counts as a fruitless try
@@ -120,9 +127,12 @@ class Slurm:
             return outcome._replace(status="done")
         if outcome.status in ("busy", "failed"):
             return outcome
-        self._fruitless[run] = self._fruitless[run] + 1 if run.saved_step() == saved_at else 0
+        step, furthest = run.saved_step(), self._furthest[run]
+        self._fruitless[run] = 0 if step > furthest else self._fruitless[run] + 1
+        self._furthest[run] = max(step, furthest)
         if self._fruitless[run] < FRUITLESS_TRIES:
-            return Outcome("stopped", f"job {job.job_id} was ended early; sending it again.")
+            why = outcome.message or f"job {job.job_id} was ended early; sending it again."
+            return Outcome("stopped", why)
         cause = f"{FRUITLESS_TRIES} jobs in a row ended with no progress."
         fix = "If they ran out of memory or time, raise compute.slurm.mem or time."
         return Outcome("failed", f"{cause} {fix} See {run.project.show(job.paths.stdout)}.")

@@ -10,9 +10,9 @@ import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,6 @@ from nhtlib.core.errors import NhtError
 from nhtlib.core.files import replacing
 from nhtlib.core.project import Project
 from nhtlib.tasks.spec import Spec, make_spec
-from nhtlib.training.fingerprint import certified_name, library_task, user_fingerprint
 
 RECORD_FORMAT = 1
 CHECKPOINT_FORMAT = 1
@@ -33,6 +32,22 @@ _SEAL = re.compile(rb'\{"format": (\d+), "sha256": "([0-9a-f]{64})",')
 State = Literal["absent", "intact", "damaged"]
 
 
+class Built(NamedTuple):
+    """What a user's functions built for a run.
+
+    Attributes:
+        sha256: The start of a hash of it all, which ends the run's key.
+        plain: The same without the floating-point arrays.
+        sketch: Two numbers for each of those arrays, which rounding hardly moves.
+        machine: A hash of the processor and the libraries that built it.
+    """
+
+    sha256: str
+    plain: str
+    sketch: tuple[float, ...]
+    machine: str
+
+
 @dataclass(frozen=True)
 class Run:
     """One run's place in the store. Make it with `locate`."""
@@ -40,6 +55,7 @@ class Run:
     project: Project
     spec: Spec
     code: str  # the fingerprint of what trains it; a record calls it `maths`
+    built: Built | None = None  # for a run of a user's functions
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -51,7 +67,8 @@ class Run:
     def key(self) -> str:
         digest = hashlib.sha256(json.dumps(self.identity, sort_keys=True).encode()).hexdigest()
         own = self.spec.source and self.spec.source.task == "folder"  # which git leaves out
-        return f"{'folder' if own else self.spec.task.rpartition(':')[2]}-{digest[:16]}"
+        key = f"{'folder' if own else self.spec.task.rpartition(':')[2]}-{digest[:16]}"
+        return f"{key}-{self.built.sha256}" if self.built else key
 
     @property
     def record(self) -> Path:
@@ -89,7 +106,8 @@ class Run:
 
     def format_record(self, summary: dict[str, Any], rows: list[dict[str, float]]) -> bytes:
         """Make a record's body from the run's evaluations, with one field or curve to a line."""
-        fields = {"key": self.key, **self.identity, **summary}
+        built = {"built": self.built._asdict()} if self.built else {}
+        fields = {"key": self.key, **self.identity, **built, **summary}
         fields["final"] = {name: _number(value) for name, value in fields["final"].items()}
         curves = {name: [_number(row[name]) for row in rows] for name in rows[0]}
         return f'{_lines(fields)},\n"curves": {{\n{_lines(curves)}\n}}}}\n'.encode()
@@ -141,13 +159,6 @@ class Run:
         return body
 
 
-def locate(project: Project, specs: list[Spec]) -> list[Run]:
-    """Return the distinct runs that `specs` ask for, in order, under the source now on disk."""
-    library, user = cache(certified_name), cache(partial(user_fingerprint, project.root))
-    codes = {spec: library(library_task(spec)) + user(spec.user_code) for spec in specs}
-    return [Run(project, spec, code) for spec, code in codes.items()]
-
-
 def packed(predictions: Mapping[str, bytes]) -> dict[str, str]:
     """Compress each split's predicted labels, a byte apiece, into text for a record."""
     return {name: base64.b64encode(zlib.compress(p)).decode() for name, p in predictions.items()}
@@ -167,9 +178,12 @@ def predictions_in(record: dict[str, Any], split: str) -> pd.Series:
 
 def stored_run(project: Project, path: Path) -> Run:
     """Return the run whose record is `path`. Raise unless that is intact and rightly named."""
-    with suppress(DamagedError, ValueError, KeyError, AttributeError):
-        record = json.loads(b"{" + _read_sealed(path, RECORD_FORMAT, text=True))
-        run = Run(project, make_spec(record["spec"]), record["maths"])
+    with suppress(DamagedError, ValueError, KeyError, AttributeError, TypeError):
+        head = _read_sealed(path, RECORD_FORMAT, text=True).partition(b',\n"status":')[0]
+        record = json.loads(b"{" + head + b"}")  # the curves would take far longer to parse
+        if built := record.get("built"):
+            built = Built(**built | {"sketch": tuple(built["sketch"])})
+        run = Run(project, make_spec(record["spec"]), record["maths"], built)
         if run.record == path and run.key == record["key"]:
             return run
     raise NhtError(f"{project.show(path)} has been altered or damaged. Restore or remove it.")

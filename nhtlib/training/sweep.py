@@ -18,8 +18,8 @@ from nhtlib.tasks.spec import RESNETS, TASKS, HeadSpec, Spec, make_spec, spec_ty
 from nhtlib.tasks.user_code import is_user_code
 from nhtlib.training.compute import compute_settings
 from nhtlib.training.dispatch import train_missing
+from nhtlib.training.locate import locate
 from nhtlib.training.results import Results, collect
-from nhtlib.training.store import locate
 
 MAX_RUNS = 100_000
 _LARGEST = float(np.finfo(np.float32).max)
@@ -111,8 +111,24 @@ def grid(
         specs = _repeated(specs, axes["seed"][0], name, _values(name, values))
     if root is None:
         return specs
+    for name in (n for n in sweep if not any(_matters(n, spec, functions) for spec in specs)):
+        say(f"Note: `{name}` has no effect on any run of this sweep, given its other settings.")
     pin = cache(partial(pinned, Project(root)))
     return [_with_pin(spec, pin) for spec in specs]
+
+
+def _matters(name: str, spec: Spec, functions: dict[str, UserFunction]) -> bool:
+    """Tell whether the setting `name` can change this run."""
+    asked = {parameter for own in spec.user_code for parameter in functions[own].parameters}
+    adam, built_in = spec.optimizer in ("adam", "adamw"), spec.fields.get("model") in spec.MODELS
+    used = dict.fromkeys(("beta1", "beta2"), adam or "betas" in asked) | {
+        "eps": adam,
+        "momentum": spec.optimizer == "sgd",
+        "shrink_to": spec.intervention == "shrink",
+        "final_lr_fraction": spec.schedule != "constant",
+    }
+    used |= dict.fromkeys(("width", "heads", "hidden_multiple", "init_mode"), built_in)
+    return name in asked or (used | {"init_variance": built_in}).get(name, True)
 
 
 def _repeated(specs: list[Spec], first_seed: int, name: str, values: list[Any]) -> list[Spec]:
@@ -127,7 +143,8 @@ def _with_pin(spec: Spec, pin: Callable[[str, str], Pin]) -> Spec:
     """Add the hash of its backbone to a head's spec. Generated features need no backbone."""
     if not isinstance(spec, HeadSpec) or spec.backbone_sha256 or spec.edition == "stand-in":
         return spec
-    return make_spec(spec.fields | pin(spec.backbone, spec.dataset)._asdict())
+    sha256, count, *_ = pin(spec.backbone, spec.dataset)
+    return make_spec(spec.fields | {"backbone_sha256": sha256, "feature_count": count})
 
 
 def _spec(given: dict[str, Any], roles: list[str], functions: dict[str, UserFunction]) -> Spec:

@@ -59,6 +59,7 @@ def load_weights(run: Run, model: nn.Module) -> bool:
         stored = read_weights(run)[0] if run.weights.exists() else _load_pickled(cached)
         for name, value in state.items():
             _real(value).copy_(_real(stored[name]))
+        model.load_state_dict(state)  # which hands a module its extra state
         return bool(weights_digest(state) == run.read_record()["weights_sha256"])
     return False
 

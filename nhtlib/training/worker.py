@@ -1,12 +1,9 @@
 """Takes a run from its checkpoint to its record, inside a local worker or a cluster job."""
 
 import hashlib
-import io
 import time
 import traceback
 import warnings
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -16,8 +13,10 @@ from nhtlib.core.files import locked
 from nhtlib.datasets.cache import load
 from nhtlib.tasks.loop import Trainer
 from nhtlib.tasks.user_code import running_user_code
+from nhtlib.training.built import alike, describe
+from nhtlib.training.checkpoint import checkpoint, restore
 from nhtlib.training.compute import Orders, Outcome
-from nhtlib.training.fingerprint import library_task, snapshot, user_fingerprint, user_sources
+from nhtlib.training.fingerprint import library_task, snapshot, user_fingerprint
 from nhtlib.training.machine import origin, peak_memory, segment
 from nhtlib.training.store import Run, packed
 from nhtlib.training.weights import weights_digest, write_weights
@@ -25,6 +24,14 @@ from nhtlib.training.weights import weights_digest, write_weights
 # Taken at import, so they describe the code in memory even if the files change later.
 _LOADED = snapshot()
 _PROGRESS_SECONDS = 0.5
+_NOT_REPEATABLE = (
+    "its functions built something else when they were called again. If a file has changed, "
+    "restart the kernel or the command. Otherwise seed every generator from `seed`, and sort sets."
+)
+_NOT_RESUMABLE = (
+    "it starts again, because its model or optimiser holds something that a checkpoint cannot "
+    "restore, such as a counter or a generator. Keep that as a tensor in its `state_dict`."
+)
 
 
 def attempt(run: Run, device: str, checkpoint_seconds: float, orders: Orders) -> Outcome:
@@ -41,26 +48,26 @@ def attempt(run: Run, device: str, checkpoint_seconds: float, orders: Orders) ->
                 return Outcome("busy")
             if run.record_state() == "intact":
                 return Outcome("done")
-            with running_user_code(root, names) as check_imports:
-                check = partial(check_imports, user_sources(root, names))
-                finished = _train(run, torch.device(device), checkpoint_seconds, orders, check)
-        notes = " ".join(dict.fromkeys(str(warning.message) for warning in caught))
-        return Outcome("done" if finished else "stopped", notes)
+            if run.built and not alike(run.built, describe(root, run.spec)):
+                raise NhtError(_NOT_REPEATABLE)
+            with running_user_code(root, names):
+                status, why = _train(run, torch.device(device), checkpoint_seconds, orders, caught)
+        return Outcome(status, why or " ".join(dict.fromkeys(str(w.message) for w in caught)))
     except Exception as error:
         return Outcome("failed", _explain(error))
 
 
 def _train(
-    run: Run, device: torch.device, save_every: float, orders: Orders, check: Callable[[], None]
-) -> bool:
-    """Return whether the run ended. `check` raises if it has imported files that its key lacks."""
+    run: Run, device: torch.device, save_every: float, orders: Orders, warned: list[Any]
+) -> Outcome:
+    """Train from the run's checkpoint, if it has one. `warned` gathers the run's warnings."""
     spec, start = run.spec, time.monotonic()
     trainer = Trainer(spec, spec.source and load(run.project, spec.source), device)
-    check()
     segments: list[dict[str, Any]] = []
     if saved := run.read_checkpoint():
-        state = torch.load(io.BytesIO(saved), map_location="cpu", weights_only=True)
-        trainer.load_state_dict(state)
+        if (state := restore(trainer, saved)) is None:
+            _clear(run)
+            return Outcome("stopped", _NOT_RESUMABLE)
         start -= state["seconds"]
         segments = state.get("segments", [{"from_step": 0, "hardware": "unknown"}])
     here = segment(device, trainer.precision)
@@ -75,28 +82,28 @@ def _train(
         if trainer.status != "running":
             break
         if stopping or now - saved_at >= save_every:
-            history = {"seconds": now - start, "segments": segments}
-            torch.save(trainer.state_dict() | history, buffer := io.BytesIO())
-            run.write_checkpoint(buffer.getvalue())
+            run.write_checkpoint(checkpoint(trainer, seconds=now - start, segments=segments))
             saved_at, saved_step = time.monotonic(), trainer.step
         if saved_step == trainer.step or now - shown_at >= _PROGRESS_SECONDS:
             run.write_live(trainer.step, saved_step, trainer.rows)
             shown_at = now
         if stopping:
-            return False
-    check()
-    _finish(run, trainer, time.monotonic() - start, segments)
-    return True
+            return Outcome("stopped")
+    # PyTorch warns of each operation that it has no deterministic kernel for.
+    exact = not any("deterministic" in str(warning.message) for warning in warned)
+    seconds = round(time.monotonic() - start, 1)
+    _finish(run, trainer, {"seconds": seconds, "segments": segments, "deterministic": exact})
+    return Outcome("done")
 
 
-def _finish(run: Run, trainer: Trainer, seconds: float, segments: list[dict[str, Any]]) -> None:
+def _finish(run: Run, trainer: Trainer, history: dict[str, Any]) -> None:
     made = origin(trainer.device) | peak_memory(trainer.device)
     made |= {"source": _LOADED[library_task(run.spec)][1], "cuda_graph": bool(trainer.update.graph)}
     summary: dict[str, Any] = {
         "status": trainer.status,
         "parameters": sum(parameter.numel() for parameter in trainer.model.parameters()),
         "weights_sha256": weights_digest(trainer.model.state_dict()),
-        "origin": made | {"seconds": round(seconds, 1), "segments": segments},
+        "origin": made | history,
         "final": trainer.final,
     }
     if trainer.final and trainer.task.predictions:
@@ -105,6 +112,10 @@ def _finish(run: Run, trainer: Trainer, seconds: float, segments: list[dict[str,
     # The weights go first, so that no record is ever without them.
     write_weights(run, trainer.model.state_dict(), hashlib.sha256(record).hexdigest())
     run.write_record(record)
+    _clear(run)
+
+
+def _clear(run: Run) -> None:
     for kind in ("checkpoint", "live"):
         run.working(kind).unlink(missing_ok=True)
 

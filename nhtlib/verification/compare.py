@@ -69,7 +69,8 @@ def compare(stored: Record, fresh: Record) -> Comparison:
         differing.append("predictions")
     if not differing:
         return Comparison(True, "equal, bit for bit")
-    if stored["origin"].get("segments") == fresh["origin"]["segments"]:
+    repeatable = fresh["origin"].get("deterministic", True)
+    if repeatable and stored["origin"].get("segments") == fresh["origin"]["segments"]:
         words = f"differs in {', '.join(differing)}, though both ran on {_machines(fresh)}"
         return Comparison(False, words)
     if {"status", "parameters"} & set(differing) or stored["final"].keys() != fresh["final"].keys():

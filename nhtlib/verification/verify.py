@@ -3,7 +3,8 @@
 import random
 import shutil
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from dataclasses import replace
+from itertools import accumulate, islice
 from pathlib import Path
 
 import torch
@@ -18,8 +19,9 @@ from nhtlib.tasks.spec import TASKS
 from nhtlib.tasks.user_code import is_user_code
 from nhtlib.training.compute import Compute
 from nhtlib.training.dispatch import prepare_data, train_missing
+from nhtlib.training.locate import is_current
 from nhtlib.training.plan import describe
-from nhtlib.training.store import Run, locate, stored_run
+from nhtlib.training.store import Run, stored_run
 from nhtlib.training.weights import read_weights, weights_digest
 from nhtlib.verification.compare import Comparison, compare, contradictions, misscored
 
@@ -33,25 +35,18 @@ def choose(project: Project, names: Sequence[str], sample: int, seed: int | None
     chosen, draw = [], random.Random(seed)
     for name in names or ["modular"]:
         if name in TASKS or is_user_code(name):
-            own = [run for run in stored.values() if run.spec.task == name and _is_current(run)]
-            if not own:
+            own = [run for run in stored.values() if run.spec.task == name]
+            if not (own := list(islice(filter(is_current, draw.sample(own, len(own))), sample))):
                 raise NhtError(f"data/runs has no run of '{name}' for this source. See `nht plan`.")
-            chosen += draw.sample(own, min(sample, len(own)))
+            chosen += own
         elif not (run := stored.get(Path(name).stem)):
             tasks = {*TASKS, *(run.spec.task for run in stored.values())}
             raise NhtError(f"{unknown('task or run', name, tasks)} Or give a file in data/runs.")
-        elif not _is_current(run):
-            raise NhtError(f"{run.key} was trained by code that has since changed or gone.")
+        elif not is_current(run):
+            raise NhtError(f"{run.key} was trained by code or data that has since changed or gone.")
         else:
             chosen.append(run)
     return list(dict.fromkeys(chosen))
-
-
-def _is_current(run: Run) -> bool:
-    try:
-        return locate(run.project, [run.spec]) == [run]
-    except NhtError:  # a user's file has gone
-        return False
 
 
 def verify(
@@ -75,7 +70,7 @@ def verify(
         words = "its weights give its final scores, and were stored with these very curves"
         found[run] = Comparison(not fault, fault or words)
     beside = project.aside("verify")
-    if fresh := {run: Run(beside, run.spec, run.code) for run in runs if run not in found}:
+    if fresh := {run: replace(run, project=beside) for run in runs if run not in found}:
         shutil.rmtree(beside.runs.parent, ignore_errors=True)
         train_missing(list(fresh.values()), compute)
         found |= {run: compare(run.read_record(), new.read_record()) for run, new in fresh.items()}

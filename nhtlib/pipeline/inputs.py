@@ -1,0 +1,54 @@
+"""Lists what each stage reads that dvc.yaml cannot name, in a file that the stage depends on.
+
+That is its runs, each with the checksum of its record, and the files that its notebook names.
+`build/inputs/all.txt` lists the paper's sections and all their runs.
+"""
+
+import re
+from pathlib import Path
+
+from nhtlib.core.cells import code_cells
+from nhtlib.core.files import file_sha256
+from nhtlib.core.project import Project
+from nhtlib.pipeline.checksums import update_checksums
+from nhtlib.training.fingerprint import user_sources
+from nhtlib.training.sections import section_runs
+from nhtlib.training.store import Run
+
+
+def list_inputs(project: Project) -> None:
+    """Write every list. This checks each section's sweeps, and calls any user's functions."""
+    sections, staged = section_runs(project, list(project.notebooks())), list(project.staged())
+    every = [run for name in staged for run in sections[name]]
+    if "full_size" in sections:  # it also reads the paper-size runs that have ended
+        sections["full_size"] += section_runs(project, ["full_size"], "paper")["full_size"]
+    lists = {"all": [*staged, *_run_lines(every)]}
+    for name, path in project.notebooks().items():
+        lists[name] = _file_lines(project, path, sections[name]) + _run_lines(sections[name])
+    (folder := project.root / "build/inputs").mkdir(parents=True, exist_ok=True)
+    for name, lines in lists.items():
+        (folder / f"{name}.txt").write_text("".join(f"{line}\n" for line in lines), "utf-8")
+        update_checksums(project, name)
+
+
+def _run_lines(runs: list[Run]) -> list[str]:
+    return list(dict.fromkeys(f"run {run.key} {run.spec.checkpoint} " for run in runs))
+
+
+def _file_lines(project: Project, notebook: Path, runs: list[Run]) -> list[str]:
+    """Hash the files of its runs, the files in notebooks/ that it names, and any borrowed rules."""
+    root, text = project.root.resolve(), "\n".join(code_cells(notebook))
+    own = {run.spec.user_code for run in runs}
+    files = {path for names in own for path in user_sources(root, names) if root in path.parents}
+    nearby = [
+        p for p in sorted(root.glob("notebooks/**/*.*")) if p.suffix not in (".ipynb", ".pyc")
+    ]
+    for _ in nearby:  # a module may name another
+        words = {*re.findall(r"[\w-]+\.\w+", text), *re.findall(r"\w+", text)}
+        named = {p for p in nearby if (p.stem if p.suffix == ".py" else p.name) in words} - files
+        text += "".join(path.read_text("utf-8") for path in named if path.suffix == ".py")
+        files |= set(filter(Path.is_file, named))
+    lines = [f"{path.relative_to(root).as_posix()} {file_sha256(path)}" for path in sorted(files)]
+    for section in re.findall(r"claims_of\([\"'](\w+)", text):
+        lines += code_cells(project.notebooks()[project.section_name(section)], "claims")
+    return lines

@@ -1,0 +1,65 @@
+"""Finds each spec's place in the store, under the code and the data that are on disk now."""
+
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+
+from nhtlib.core.console import say
+from nhtlib.core.errors import NhtError
+from nhtlib.core.project import Project
+from nhtlib.tasks.signature import UserFunction
+from nhtlib.tasks.spec import Spec
+from nhtlib.training.fingerprint import certified_name, library_task, user_fingerprint
+from nhtlib.training.store import Built, Run, stored_run
+
+
+def locate(project: Project, specs: list[Spec]) -> list[Run]:
+    """Return the distinct runs that `specs` ask for, in order. It calls any user's functions."""
+    library, user = cache(certified_name), cache(partial(user_fingerprint, project.root))
+    codes = {spec: library(library_task(spec)) + user(spec.user_code) for spec in specs}
+    runs = [Run(project, spec, code) for spec, code in codes.items()]
+    return _by_what_is_built(project, runs) if any(spec.user_code for spec in specs) else runs
+
+
+def is_current(run: Run) -> bool:
+    """Tell whether a stored run is the one that its spec would be served now."""
+    with suppress(NhtError):  # a user's file has gone, or fails
+        return locate(run.project, [run.spec])[0].key == run.key
+    return False
+
+
+def _by_what_is_built(project: Project, runs: list[Run]) -> list[Run]:
+    """Tell apart runs of the same spec and code, by what the user's functions build just now."""
+    from nhtlib.training.built import alike, describe, starts_as  # here, because it loads PyTorch
+
+    stored = defaultdict[str, list[Path]](list)  # by the part of a key that spec and code decide
+    for path in sorted([*project.runs.glob("*.json"), *project.cache.glob("runs/*.checkpoint")]):
+        stored["-".join(path.stem.split("-")[:2])].append(path)
+    described, changed = dict[str, Built](), dict[str, None]()
+    function = cache(partial(UserFunction, project.root))
+
+    def place(run: Run) -> Run:
+        spec, given = run.spec, run.spec.fields
+        if spec.user_code == (spec.task,):  # runs that differ only in their training build the same
+            asked = ("task", "seed", "init_scale", *function(spec.task).parameters)
+            given = {name: given.get(name) for name in asked}
+        built = described[repr(given)] = described.get(repr(given)) or describe(project.root, spec)
+        if (exact := replace(run, built=built)).record.exists():
+            return exact
+        for path in stored[run.key]:
+            with suppress(NhtError):  # a checkpoint, or a damaged record
+                its = stored_run(project, path).built
+                if its and its.machine != built.machine and alike(its, built):
+                    return replace(run, built=its)
+                if not its and starts_as(project.root, spec, run.read_record()["curves"]):
+                    return run
+        if any(path.stem != exact.key for path in stored[run.key]):
+            changed[" and ".join(spec.user_code)] = None
+        return exact
+
+    found = [place(run) if run.spec.user_code else run for run in runs]
+    for name in changed:
+        say(f"What {name} builds is not what some stored runs began with, so those start again.")
+    return found
