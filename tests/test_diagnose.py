@@ -53,11 +53,12 @@ def test_it_says_when_the_schedule_alone_gives_the_shape():
         rows.append({"step": step, "sq_norm": weights @ weights, "lr": lr})
         weights = (1 - lr) * weights + lr * random.choice([-1, 1], len(weights))
     log = pd.DataFrame(rows)[::20]
-    found = diagnose(log, weight_decay=1)
+    found = diagnose(log, weight_decay=1, optimizer="adamw")
     assert (found.norm_shape, found.schedule_explains) == ("peak-then-decay", True)
     assert (found.regime, found.t_transition) == ("inconclusive", None)
-    assert diagnose(log.assign(lr=0.005), weight_decay=1).schedule_explains is False
-    assert diagnose(log).schedule_explains is None
+    assert diagnose(log, lr=0.005, weight_decay=1, optimizer="adamw").schedule_explains is False
+    assert diagnose(log, optimizer="adamw").schedule_explains is None
+    assert diagnose(log, weight_decay=1).schedule_explains is None
 
 
 @pytest.mark.parametrize(
@@ -75,11 +76,57 @@ def test_the_reach_of_decay_is_what_pytorch_does_with_no_gradient(name, make):
             optimizer.step()
         return weight.item() ** 2
 
-    found = diagnose(LOG[:11].assign(weight_decay=0.01), optimizer=name)
+    found = diagnose(LOG[:11].assign(weight_decay=0.01), optimizer=name, momentum=0.9)
     assert found.decay_limit_percent == pytest.approx(100 - 100 * kept(0.01), rel=0.01)
     assert kept(found.halving_weight_decay) == pytest.approx(0.5, rel=0.01)
-    assert ("cannot matter much" in found.sentences[0]) == (name == "adamw")
+    assert ("cannot matter much" in found.sentences[1]) == (name == "adamw")
     assert (found.schedule_explains is None) == (name == "sgd")
+
+
+@pytest.mark.parametrize("schedule", ["constant", "linear", "cosine"])
+def test_the_reach_of_a_planned_run_is_what_pytorchs_schedule_gives(schedule):
+    weight = torch.ones(1, dtype=torch.float64, requires_grad=True)
+    optimizer, weight.grad = torch.optim.AdamW([weight], 1e-3, weight_decay=1), 0 * weight.data
+    rates = torch.optim.lr_scheduler
+    scheduler = {
+        "constant": lambda: rates.ConstantLR(optimizer, 1),
+        "linear": lambda: rates.LinearLR(optimizer, 1, 0, 1000),
+        "cosine": lambda: rates.CosineAnnealingLR(optimizer, 1000),
+    }[schedule]()
+    recipe = {"lr": 1e-3, "weight_decay": 1, "optimizer": "AdamW", "schedule": schedule}
+    for step in range(1, 1001):
+        optimizer.step()
+        scheduler.step()
+        if step == 400:  # a log that is part of the way through
+            so_far = diagnose(LOG[:5].assign(lr=7), steps=1000, **recipe).decay_limit_percent
+            assert so_far == pytest.approx(100 - 100 * weight.item() ** 2, rel=2e-3)
+    planned = diagnose(steps=1000, **recipe).decay_limit_percent
+    assert planned == pytest.approx(100 - 100 * weight.item() ** 2, rel=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("log", "options", "needs"),
+    [
+        (LOG, {}, "--optimizer. If it is AdamW"),
+        (LOG, {"optimizer": "sgd"}, "--momentum"),
+        (LOG.drop(columns="lr"), {"optimizer": "adamw"}, "--lr"),
+        (LOG.assign(lr=LOG["lr"][-1:]), {"optimizer": "adamw"}, "--lr"),
+        (LOG.drop(columns="weight_decay"), {"optimizer": "adamw"}, "--weight-decay"),
+    ],
+)
+def test_an_unknown_is_reported_with_the_option_that_settles_it(log, options, needs):
+    found = diagnose(log, **options)
+    assert f"is unknown: give {needs}" in found.sentences[1]
+    assert found.decay_limit_percent is found.schedule_explains is None
+
+
+def test_an_option_wins_over_the_file_and_is_never_ignored():
+    given = diagnose(LOG, lr=1e-4, weight_decay=0.5, optimizer="adamw").decay_limit_percent
+    assert given == pytest.approx(100 - 100 * np.exp(-2 * 4000 * 1e-4 * 0.5))
+    with pytest.raises(NhtError, match="Give its peak too"):
+        diagnose(LOG, schedule="cosine")
+    with pytest.raises(NhtError, match="Did you mean 'weight_decay'"):
+        diagnose(LOG, weight_dekay=1)
 
 
 @pytest.mark.parametrize("name", ["adam", "Lion"])
@@ -98,19 +145,27 @@ def accuracies(train, val, **options):
 @pytest.mark.parametrize(
     ("train", "val", "gap", "words"),
     [
-        ([80, 88, 90, 90], [20, 21, 19, 20], "stuck", "a gap of 70 points, which is not closing"),
-        (100, [0, 0, 30, 80, 92, 92.5], "closing", "rises from 0.0% to 92.5%"),
+        (
+            [80, 88, 90, 90],
+            [20, 21, 19, 20],
+            "stuck",
+            "about 70 points, and is not clearly closing",
+        ),
+        (100, [0, 0, 30, 80, 92, 92.5], "closing", "its rise from 0.0%, lower --transition"),
         (90, [20, 21, 22, 30, 40], "closing", "from 70 points at step 100"),
-        (100, [10, 30, 30, 30, 30, 30], "stuck", "has not clearly moved"),
-        (100, [20, 60, 20, 20, 20], "stuck", "with no transition"),
+        (100, [10, 30, 30, 30, 30, 30], "stuck", "has moved by +0 points"),
+        (100, [20, 60, 20, 20, 20], "stuck", "does not come to stay at 99%"),
         ([50, 80, 90], [49, 78, 88], "none", "no gap"),
-        (100, [70, 72, 70, 30, 25], "collapsing", "held-out accuracy collapses at step 400"),
+        (100, [70, 72, 70, 30, 25], "collapsing", "collapses: held-out accuracy at step 400"),
         (
             [100, 100, 100, 2, 2],
             [5, 40, 100, 2, 2],
             "collapsing",
-            "training accuracy collapses at step 400, from a peak of 100.0% to 2.0%, and held-out",
+            "training accuracy at step 400, and",
         ),
+        (100, [5, 99, 99, 99, 5, 99, 99, 99, 5, 5], "unstable", "2 times, first at step 500"),
+        (100, [5, 99, 99, 99, 5, 99, 99, 5, 5, 5], "collapsing", "held-out accuracy at step 800"),
+        (100, [5, 5, 99, 99, 99, 99, 5], "none", "ends at 5.0%, after a peak of 99.0%"),
     ],
 )
 def test_the_gap_is_told_with_or_without_a_fit(train, val, gap, words):
@@ -128,9 +183,15 @@ def test_one_noisy_evaluation_is_no_transition_but_one_dip_undoes_none():
 
 @pytest.mark.parametrize(
     ("norms", "shape"),
-    [([100, 99, 98, 96], "flat"), ([100, 90, 90, 90], "decaying"), ([50, 99, 100, 99], "growing")],
+    [
+        ([100, 99, 98, 96], "flat"),
+        ([100, 90, 90, 90], "decaying"),
+        ([50, 99, 100, 99], "growing"),
+        ([22, 60, 45, 35], "peak-then-decay"),
+        ([100, 50, 70, 100], "dip-then-growth"),
+    ],
 )
-def test_a_norm_that_falls_is_never_called_growing(norms, shape):
+def test_the_shape_agrees_with_the_first_and_the_last_norm(norms, shape):
     assert diagnose(pd.DataFrame({"step": range(4), "sq_norm": norms})).norm_shape == shape
 
 
@@ -173,4 +234,6 @@ def test_the_command_prints_json_saves_a_plot_and_explains_an_error(tmp_path):
     assert (found["t_fit"], found["t_transition"]) == (500, None)
     assert found["forecast"]["low"] < found["forecast"]["step"] == 1500 < found["forecast"]["high"]
     assert (tmp_path / "run.png").exists()
-    assert "No such file" in nht(tmp_path, "diagnose", "nothing.csv", succeeds=False)
+    assert "it is missing" in nht(tmp_path, "diagnose", "nothing.csv", succeeds=False)
+    plan = ["--lr=1e-3", "--schedule=cosine", "--steps=10000", "--weight-decay=0.1"]
+    assert "by at most 63%" in nht(tmp_path, "diagnose", *plan, "--optimizer=adamw")

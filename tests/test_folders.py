@@ -18,7 +18,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from nhtlib import NhtError, diagnose
-from nhtlib.diagnosis import log_sources
+from nhtlib.diagnosis import sources
 from nhtlib.diagnosis.plots import png
 
 
@@ -66,10 +66,12 @@ FORMS = {
     "nested": lambda m, at, n: torch.save(
         training_state(m) | {"step": n}, at / f"{9 - n % 7}.ckpt"
     ),
-    "whole": lambda m, at, n: torch.save(m, at / f"step={n}-loss=0.25.pth.tar"),
+    "scored": lambda m, at, n: torch.save(m.state_dict(), at / f"step={n}-loss=0.25.pth.tar"),
     "old": lambda m, at, n: torch.save(
         m.state_dict(), at / f"step-{n}.bin", _use_new_zipfile_serialization=False
     ),
+    "short": lambda m, at, n: torch.save(m.state_dict(), at / f"step_{n / 1000:g}k.pt"),
+    "grouped": lambda m, at, n: torch.save(m.state_dict(), at / f"step_{n:_}.pt"),
     "shards": lambda m, at, n: in_shards(m, at / f"checkpoint-{n}"),
 }
 
@@ -92,9 +94,9 @@ def test_checkpoints_give_a_direct_sum_and_the_layer_that_moved(tmp_path, form):
         for (step, model), far in zip(MODELS.items(), (0, 0.2, 2**0.5 - 1), strict=True)
     ]
     assert list(found.layers) == ["fc", "body", "norm"]
-    assert "moved the most: fc, the head (V × 2, moved by 41% of its norm)" in str(found)
+    assert "moved the most: fc (V × 2, moved by 41.4%)" in str(found)
     assert "V counts 74 numbers" in str(found)
-    assert ("leaves out 3 buffers" in str(found)) == (form != "whole")
+    assert "or averages: 'norm.num_batches_tracked', 'norm.running_mean'" in found.sentences[0]
     (legend,) = (axes.get_legend() for axes in found.plot().axes[2:])
     assert legend.get_texts()[0].get_text() == "fc"
 
@@ -136,20 +138,25 @@ def test_no_code_in_a_checkpoint_is_run(tmp_path, zipped):
     for step, call in enumerate([(os.mkdir, (made,)), (open, (made, "w"))], 1):
         state = {"model": network().state_dict(), "more": Runs(*call)}
         torch.save(state, folder / f"step{step}.pt", _use_new_zipfile_serialization=zipped)
-    assert "left out 'step1.pt'" in diagnose(folder).sentences[0]
+    assert "Left out 'step1.pt'" in diagnose(folder).sentences[0]
     assert not os.path.exists(made)
 
 
 def test_what_is_left_out_is_named_and_a_diverged_checkpoint_is_found(tmp_path):
-    saved(tmp_path, "shards")
-    (tmp_path / "checkpoint-200/model-00002-of-00002.safetensors").unlink()
+    for step, model in MODELS.items():
+        in_shards(model, tmp_path / f"step-{step}")
+    (tmp_path / "step-200/model-00002-of-00002.safetensors").unlink()
     (tmp_path / "step300.pt").write_bytes(b"PK\x03\x04 cut off")
     torch.save(network(3).state_dict(), tmp_path / "best.pt")
     torch.save(network(math.nan).state_dict(), tmp_path / "step2000.pt")
     found = diagnose(tmp_path)
     assert [each["step"] for each in found.checkpoints] == [100, 1000, 2000]
     assert found.t_diverged == 2000
-    for words in ("a shard is missing", "'step300.pt': it is cut off", "no step in name"):
+    for words in (
+        "a shard is missing",
+        "'step300.pt': it is cut off",
+        "no step in name or content: 'best.pt'",
+    ):
         assert words in str(found)
     json.dumps(found.to_dict(), allow_nan=False)
 
@@ -163,7 +170,7 @@ def test_several_runs_models_or_sets_of_weights_are_asked_about(tmp_path):
         diagnose(tmp_path, run="c")
     assert diagnose(tmp_path, run="b").checkpoints == clean
     for state, message in [
-        (network(5).state_dict(), "both at step 100"),
+        (network(5).state_dict(), "one of two models at step 100"),
         (nn.Linear(2, 2).state_dict(), "different models"),
     ]:
         torch.save(state, tmp_path / "a/ema_step100.pt")
@@ -175,6 +182,62 @@ def test_several_runs_models_or_sets_of_weights_are_asked_about(tmp_path):
     with pytest.raises(NhtError, match=r"'student', 'teacher'\. Pick one with --weights"):
         diagnose(tmp_path / "pair.pt")
     assert diagnose(tmp_path / "pair.pt", weights="student").checkpoints == clean[:1]
+
+
+def last_checkpoint(path, lr, **clock):
+    """As timm saves it, with the group that has no decay first."""
+    model = network()
+    groups = [{"params": model.norm.parameters(), "weight_decay": 0}]
+    groups.append({"params": model.fc.parameters(), "weight_decay": 0.5})
+    optimizer = torch.optim.AdamW(groups, lr).state_dict()
+    torch.save({"state_dict": model.state_dict(), "optimizer": optimizer} | clock, path)
+    return path
+
+
+@pytest.mark.parametrize("lr", [0, 1e-6])
+def test_one_last_checkpoint_shows_its_decay_but_no_schedule(tmp_path, lr):
+    path = last_checkpoint(tmp_path / "last.pth", lr, step=2000)
+    assert "is unknown: give --lr." in diagnose(path).sentences[1]
+    given = {"lr": 1e-3, "schedule": "cosine"}
+    assert diagnose(path, **given).decay_limit_percent == pytest.approx(63.2, abs=0.1)
+    assert diagnose(path, weight_decay=1, **given).decay_limit_percent == pytest.approx(
+        86.5, abs=0.1
+    )
+
+
+@pytest.mark.parametrize(("clock", "unit"), [({"epoch": 7}, "epoch"), ({}, "checkpoint")])
+def test_a_bare_number_in_a_name_is_not_taken_for_a_step(tmp_path, clock, unit):
+    path = last_checkpoint(tmp_path / "checkpoint-7.pth", 1e-3, **clock)
+    found = diagnose(path, lr=1e-3)
+    assert (found.unit, found.decay_limit_percent) == (unit, None)
+    assert diagnose(path, lr=1e-3, steps_per_epoch=172).decay_limit_percent == pytest.approx(
+        70, abs=0.1
+    )
+
+
+def test_steps_that_start_again_in_each_epoch_are_asked_about(tmp_path):
+    for name in ("epoch0_step900", "epoch1_step400"):
+        torch.save(network().state_dict(), tmp_path / f"{name}.pt")
+    with pytest.raises(NhtError, match="start again in each epoch"):
+        diagnose(tmp_path)
+
+
+@pytest.mark.parametrize("steps", [[100], [100, 200, 1000]])
+def test_buffers_and_averages_are_left_out_and_named(tmp_path, steps):
+    others = {"attn.IGNORE": torch.tensor(-math.inf), "attn.tril": torch.ones(99, 99).tril()}
+    others |= {"causal": torch.full((4, 4), -math.inf).triu(1)} | prefixed(network(9), "model_ema.")
+    others |= {"sinusoids": torch.arange(9.0).sin()} if steps[1:] else {}
+    for step in steps:
+        torch.save(MODELS[step].state_dict() | others, tmp_path / f"step{step}.pt")
+    found = diagnose(tmp_path)
+    sums = [squared(MODELS[step].parameters()) for step in steps]
+    assert [each["sq_norm"] for each in found.checkpoints] == pytest.approx(sums)
+    assert "'attn.IGNORE', 'attn.tril', 'causal', 'model_ema.body.bias'" in found.sentences[0]
+
+
+def test_an_adapters_norm_is_said_to_be_its_alone(tmp_path):
+    save_file({"q.lora_A.weight": torch.ones(2)}, tmp_path / "adapter_model.safetensors")
+    assert "the adapter's alone" in diagnose(tmp_path).sentences[0]
 
 
 def test_epochs_join_steps_only_once_their_length_is_given(tmp_path):
@@ -190,9 +253,9 @@ def test_epochs_join_steps_only_once_their_length_is_given(tmp_path):
 
 @pytest.mark.parametrize("limit", ["MAX_FILES", "MAX_CHECKPOINT_FILES", "MAX_CHECKPOINT_BYTES"])
 def test_a_folder_past_a_limit_or_with_nothing_is_refused(tmp_path, monkeypatch, limit):
-    with pytest.raises(NhtError, match="no checkpoint and no log"):
+    with pytest.raises(NhtError, match="no norm and no accuracy"):
         diagnose(tmp_path)
-    monkeypatch.setattr(log_sources, limit, 2)
+    monkeypatch.setattr(sources, limit, 2)
     with pytest.raises(NhtError, match="past the limit"):
         diagnose(saved(tmp_path))
 
@@ -220,7 +283,7 @@ def test_tensorboards_events_give_the_logs_result(tmp_path):
     assert result(tmp_path / "runs") == clean
     (file,) = (tmp_path / "runs/a").iterdir()
     file.write_bytes(file.read_bytes()[:-9])
-    assert "is cut off" in str(diagnose(file))
+    assert result(file) == clean
 
     events(tmp_path / "runs/b", log.assign(val_acc=0.99), new_style=True)
     with pytest.raises(NhtError, match="several runs: 'a', 'b'"):
@@ -231,7 +294,7 @@ def test_tensorboards_events_give_the_logs_result(tmp_path):
         by_epoch = pd.DataFrame({"step": range(40), "epoch_accuracy": log[column][1:].values})
         events(tmp_path / "keras" / split, by_epoch)
     found = diagnose(tmp_path / "keras")
-    assert (found.unit, found.t_fit, found.t_transition) == ("epoch", 4, 14)
+    assert (found.unit, found.t_fit, found.t_transition) == ("logging call", 4, 14)
 
 
 def test_the_hugging_face_trainers_folder(tmp_path):
@@ -262,15 +325,21 @@ def test_the_hugging_face_trainers_folder(tmp_path):
     )
     trainer.train()
     trainer.save_model()
-    for _ in ("with the optimiser's state", "with the arguments alone"):
-        found = diagnose(tmp_path)
-        assert {c["step"]: c["sq_norm"] for c in found.checkpoints} == pytest.approx(sums)
-        assert found.columns["val_acc"] == "eval_val_accuracy"
-        assert found.decay_limit_percent == pytest.approx(100 - 100 * 0.995**12, rel=0.01)
-        assert "under AdamW" in found.sentences[0]
-        assert "assumes" not in found.sentences[0]
-        for path in tmp_path.glob("*/optimizer.pt"):
-            path.unlink()
+    trainer.evaluate()
+    trainer.save_state()
+    found = diagnose(tmp_path)
+    assert {c["step"]: c["sq_norm"] for c in found.checkpoints} == pytest.approx(sums)
+    assert found.columns["val_acc"] == "eval_val_accuracy"
+    assert found.decay_limit_percent == pytest.approx(100 - 100 * 0.995**12, rel=0.01)
+    assert "under AdamW" in found.sentences[1]
+    for words in ("evaluated after training is left out", "'model.safetensors'"):
+        assert words in found.sentences[0]
+    # A run of under 500 steps logs no rate by default.
+    for path in tmp_path.rglob("trainer_state.json"):
+        state = json.loads(path.read_text())
+        rows = [row for row in state["log_history"] if "learning_rate" not in row]
+        path.write_text(json.dumps(state | {"log_history": rows}))
+    assert "is unknown: give --lr." in diagnose(tmp_path).sentences[1]
     assert png(found.plot())
 
 
@@ -292,20 +361,24 @@ def test_lightnings_folder(tmp_path, logger):
 
         def validation_step(self, batch):
             self.log("val_acc", 0.5)
+
+        def on_train_batch_end(self, *_):
             sums[self.global_step] = squared(self.parameters())
 
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.01, momentum=0.8, weight_decay=0.01)
 
+    averaged = [lightning.callbacks.EMAWeightAveraging()] * (logger == "CSVLogger")
     loader = torch.utils.data.DataLoader([(torch.randn(4), n % 2) for n in range(16)], 4)
     lightning.Trainer(
         logger=getattr(lightning.loggers, logger)(tmp_path),
-        callbacks=[lightning.callbacks.ModelCheckpoint(save_top_k=-1, save_last=True)],
+        callbacks=[lightning.callbacks.ModelCheckpoint(save_top_k=-1, save_last=True), *averaged],
         **{"max_epochs": 3, "accelerator": "cpu", "num_sanity_val_steps": 0},
         **{"enable_progress_bar": False, "enable_model_summary": False},
     ).fit(Module(argparse.Namespace(a=1)), loader, loader)
-    found = diagnose(tmp_path)
+    assert diagnose(tmp_path).decay_limit_percent is None  # nothing logs the rate
+    found, sums = diagnose(tmp_path, lr=0.01), {step: sums[step] for step in (4, 8, 12)}
     assert {c["step"]: c["sq_norm"] for c in found.checkpoints} == pytest.approx(sums)
     assert (found.t_fit, found.gap) == (12, "stuck")  # the third checkpoint's step
     assert found.halving_weight_decay == pytest.approx(math.log(2) * 0.2 / (2 * 0.12))
-    assert "cannot matter much in this run: under SGD with momentum 0.8" in found.sentences[0]
+    assert "cannot matter much: by step 12, under SGD with momentum 0.8" in found.sentences[1]

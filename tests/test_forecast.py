@@ -11,8 +11,8 @@ from helpers import ROOT, published_logs, run_log
 from nhtlib import diagnose
 from nhtlib.diagnosis.accuracy import events
 from nhtlib.diagnosis.forecast import at_fit, forecast
-from nhtlib.diagnosis.log import Options
-from nhtlib.diagnosis.log_sources import read_log
+from nhtlib.diagnosis.log import Log, Options
+from nhtlib.diagnosis.sources import read_log
 
 LIKE = [run_log(decay, 1000 / decay) for decay in (0.5, 1, 2)]
 
@@ -35,28 +35,23 @@ def test_a_run_that_hovers_under_its_threshold_is_neither_forecast_nor_learnt_fr
     assert "noise decides" in str(diagnose(hovering[:6], LIKE))
 
 
-def test_logs_with_no_rate_use_the_fall_of_the_norm():
-    run, *like = (log.drop(columns=["lr", "weight_decay"]) for log in [run_log(0.8)[:6], *LIKE])
-    assert diagnose(run, like).forecast.step == pytest.approx(1750, rel=0.02)
-
-
 @pytest.mark.parametrize(
     ("run", "like", "reason"),
     [
-        (run_log()[:4], LIKE, "has not fitted"),
-        (run_log(0.1)[:6], LIKE, "a factor of 5 outside"),
-        (run_log(0)[:6], LIKE, "no weight decay"),
-        (run_log()[:6], [run_log(delay=10**6)], "no run to compare"),
+        (run_log()[:4], LIKE, "does not show a fit"),
+        (run_log(0.1)[:6], LIKE, "over 4 times outside"),
+        (run_log(0)[:6], LIKE, "a weight decay above 0"),
+        (run_log()[:6], [run_log(delay=10**6)], "leaves out 1 with no transition"),
         (run_log(delay=10**6), LIKE, "already waited"),
         (run_log(delay=0), LIKE, "reached its threshold already"),
         (run_log()[:6].drop(columns="val_acc"), LIKE, "no held-out accuracy"),
-        (run_log()[:6][["step", "train_acc", "val_acc"]], LIKE, "it needs, in every log"),
+        (run_log()[:6][["step", "train_acc", "val_acc"]], LIKE, "it needs a rate"),
         (
             pd.concat([run_log()[:6], run_log()[6:9].assign(train_acc=0, sq_norm=np.nan)]),
             LIKE,
             "diverged",
         ),
-        (run_log()[:6].rename(columns={"step": "epoch"}), LIKE, "count by epoch and by step"),
+        (run_log()[:6].rename(columns={"step": "epoch"}), LIKE, "count by 'epoch', 'step'"),
     ],
 )
 def test_a_forecast_is_declined_with_its_reason(run, like, reason):
@@ -76,13 +71,12 @@ def summarised(logs):
     """A row for each run with a fit: its settings, and what is known at its fit and at its end."""
     rows = []
     for fields, log in logs:
-        level, curve = 0.9 if "amplitude" in fields else 0.99, read_log(log, Options()).curve
-        if (
-            found := events(curve, 0.99, level)
-        ).t_fit > 0 and not found.t_transition <= found.t_fit:
-            cut = curve[curve["step"] <= found.t_fit]
-            start = at_fit(cut, events(cut, 0.99, level), level)
-            rows.append(fields | {"start": start, "whole": at_fit(curve, found, level)})
+        level, whole = 0.9 if "amplitude" in fields else 0.99, read_log(log, Options())
+        found = events(whole, 0.99, level)
+        if found.t_fit > 0 and not found.t_transition <= found.t_fit:
+            cut = Log(whole.curve[whole.curve["step"] <= found.t_fit])
+            start = at_fit(cut, events(cut, 0.99, level))
+            rows.append(fields | {"start": start, "whole": at_fit(whole, found)})
     return pd.DataFrame(rows)
 
 

@@ -132,6 +132,34 @@ def test_a_restart_from_an_earlier_checkpoint_gives_the_unbroken_log(tmp_path, k
     assert diagnose(tmp_path / "log.jsonl") == diagnose(unbroken)
 
 
+@pytest.mark.filterwarnings("ignore:NormMonitor starts a new run")
+@pytest.mark.parametrize("kind", [torch.optim.AdamW, torch.optim.SGD])
+@pytest.mark.parametrize("scale", [1, 2], ids=["the same seed", "another"])
+def test_two_runs_of_one_script_stay_apart_and_readable(tmp_path, kind, scale):
+    path, monitors = tmp_path / "norms.jsonl", []
+    for steps, factor in ((6, 1), (4, scale)):
+        (model := network())[0].weight.data *= factor
+        optimizer = kind(model.parameters(), lr=0.01 * steps)
+        monitors.append(NormMonitor(model, optimizer, path))
+        train(model, optimizer, steps, monitors[-1])
+    assert [monitor.history["step"].max() for monitor in monitors] == [6, 4]
+    with pytest.raises(NhtError, match="several runs: '1', '2'"):
+        diagnose(path)
+    assert [diagnose(path, run=n) for n in (1, 2)] == list(map(diagnose, monitors))
+    # Earlier releases wrote no second header.
+    header, *lines = path.read_text().splitlines(keepends=True)
+    path.write_text("".join([header, *(line for line in lines if line != header)]))
+    assert diagnose(path, run=1) == diagnose(monitors[0])
+
+
+def test_a_frozen_copy_in_the_head_counts_no_more_than_in_v():
+    head = nn.ModuleDict({"kept": nn.Linear(4, 2).requires_grad_(False), "new": nn.Linear(4, 2)})
+    model = nn.ModuleDict({"classifier": head})
+    (monitor := NormMonitor(model, torch.optim.SGD(model.parameters()), head="classifier")).log()
+    found = monitor.history.loc[0, ["sq_norm", "head_sq_norm"]].tolist()
+    assert found == pytest.approx([squared(head["new"].parameters())] * 2)
+
+
 def test_a_step_that_a_gradient_scaler_skips_is_not_counted():
     optimizer = torch.optim.AdamW((model := network()).parameters(), fused=True)
     monitor, scaler = NormMonitor(model, optimizer), torch.amp.GradScaler("cpu")
@@ -226,7 +254,7 @@ def test_the_schedule_is_held_only_against_adamw(tmp_path, kind, options, explai
         optimizer.step()
     found = diagnose(tmp_path / "log.jsonl")
     assert (found.norm_shape, found.schedule_explains) == ("decaying", explains)
-    assert kind in found.sentences[0]
+    assert kind.lower() in found.sentences[1].lower()
 
 
 def test_a_full_disk_loses_one_row_and_training_goes_on(tmp_path):
@@ -245,7 +273,7 @@ def test_a_full_disk_loses_one_row_and_training_goes_on(tmp_path):
     assert steps == [None, 0, 1, 2, 4, 5]
 
     path.write_text(path.read_text().replace('{"step": 2', '{"step": 9, "lr{"step": 2'))
-    assert "Line 4 is cut off" in str(diagnose(path))
+    assert diagnose(path)._curve["step"].tolist() == [0, 1, 4, 5]
     assert NormMonitor(model, optimizer, path).history["step"].tolist() == [0, 1, 4, 5]
 
 

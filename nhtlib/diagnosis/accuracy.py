@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from nhtlib.analysis.events import first_reaching, regime
 from nhtlib.diagnosis.log import FEWEST_ROWS, Log
 
 CLEAR = 0.05  # the least gap, and the least change in an accuracy, that is worth a word
@@ -18,155 +17,131 @@ class Events(NamedTuple):
 
     t_fit: float
     t_transition: float
-    t_blip: float  # held-out accuracy reached its threshold here first, and fell back
     t_diverged: float
     collapses: dict[str, float]  # by accuracy
+    val_at_fit: float
+    hovers: bool  # that is so near its threshold that noise, and no transition, takes it across
 
 
-def logged(curve: pd.DataFrame, name: str) -> pd.Series:
-    """The finite values after initialisation, by step."""
-    values = curve.set_index("step")[name]
-    return values[(values.index > 0) & np.isfinite(values)]
-
-
-def events(curve: pd.DataFrame, fit: float, transition: float) -> Events:
-    train, val = logged(curve, "train_acc"), logged(curve, "val_acc")
-    collapses = {"train_acc": _collapse(train, _steady(train))}
+def events(log: Log, fit: float, transition: float) -> Events:
+    train, val = map(log.series, _NAMES)
+    collapses = {"train_acc": _collapse(_dips(train, _steady(train)))}
     # One high evaluation is no peak to collapse from, unless training breaks down with it.
-    with_training = not math.isnan(collapses["train_acc"])
-    collapses["val_acc"] = _collapse(val, val if with_training else _steady(val))
+    alone = math.isnan(collapses["train_acc"])
+    collapses["val_acc"] = _collapse(_dips(val, _steady(val) if alone else val))
+    t_fit, t_diverged = _first(train >= fit), _divergence(log, collapses["train_acc"])
+    at_fit = float(val.asof(t_fit)) if len(val) and t_fit >= 0 else math.nan
+    collapses = {name: step for name, step in collapses.items() if step >= 0}
     lasting = _lasting(val, train, transition)
-    first = first_reaching(val.index, val, transition)
-    return Events(
-        t_fit=first_reaching(train.index, train, fit),
-        t_transition=lasting,
-        t_blip=first if math.isnan(lasting) else math.nan,
-        t_diverged=_divergence(curve, collapses["train_acc"]),
-        collapses={name: step for name, step in collapses.items() if not math.isnan(step)},
-    )
+    return Events(t_fit, lasting, t_diverged, collapses, at_fit, at_fit > transition - CLEAR)
+
+
+def _first(holds: pd.Series) -> float:
+    return float(holds.idxmax()) if holds.any() else math.nan
 
 
 def _steady(values: pd.Series) -> pd.Series:
-    """Running medians of three. The last value stands only if the two before it lead up to it."""
-    steady = values.rolling(3, center=True).median().fillna(values)
-    if len(values) > 2 and not values.iloc[-3:].is_monotonic_increasing:
+    """Return running medians of three. The last value stands only if two lead up to it."""
+    steady, last = values.rolling(3, center=True).median().fillna(values), values.iloc[-3:]
+    if not (last.is_monotonic_increasing or last.is_monotonic_decreasing):
         steady.iloc[-1] = steady.iloc[-2]
     return steady
 
 
 def _lasting(val: pd.Series, train: pd.Series, threshold: float) -> float:
-    """The first step at `threshold` after which the next three evaluations do not fall back.
+    """Return the first step at `threshold` after which the next three evaluations do not fall back.
 
     To fall back is to lose over half of the way from the usual level before it to the threshold.
     A dip that training accuracy shares is the optimiser's, and is not held against it.
     """
-    values, usual = val.to_numpy(), val.expanding().median().shift().to_numpy()
-    dips = np.interp(val.index, train.index, train.cummax() - train) if len(train) else 0
-    after = (val + dips)[::-1].rolling(3, min_periods=1).median()[::-1].shift(-1).to_numpy()
-    lasting = val.index[(values >= threshold) & ~(after < (usual + threshold) / 2)]
-    return float(lasting[0]) if len(lasting) else math.nan
+    shared = np.interp(val.index, train.index, train.cummax() - train) if len(train) else 0
+    after = (val + shared)[::-1].rolling(3, min_periods=1).median()[::-1].shift(-1)
+    usual = val.expanding().median().shift()
+    return _first((val >= threshold) & ~(after < (usual + threshold) / 2))
 
 
-def _collapse(values: pd.Series, steady: pd.Series) -> float:
-    """The step from which two or more evaluations stay a third, and 15 points, below the peak."""
-    peak = steady.cummax()
-    low = (values <= peak * 2 / 3) & (values <= peak - 3 * CLEAR)
-    stays = values.index[low[::-1].cummin()[::-1].to_numpy(bool)]
-    return float(stays[0]) if len(stays) > 1 else math.nan
+def _dips(values: pd.Series, steady: pd.Series) -> pd.Series:
+    """Number each stretch that lies a third, and 15 points, below the peak so far; 0 elsewhere."""
+    low = (values <= steady.cummax() * 2 / 3) & (values <= steady.cummax() - 3 * CLEAR)
+    return (low & ~low.shift(fill_value=False)).cumsum() * low
 
 
-def _divergence(curve: pd.DataFrame, t_collapse: float) -> float:
-    """Where V becomes infinite, or is no number from where training accuracy collapses."""
-    norm = curve.set_index("step")["sq_norm"]
-    later = (
-        norm[norm.index > norm[np.isfinite(norm)].index.max()] if np.isfinite(norm).any() else norm
-    )
-    if np.isinf(later).any():
-        return float(np.isinf(later).idxmax())
-    return t_collapse if norm.count() and t_collapse in later.index else math.nan
+def _collapse(dips: pd.Series) -> float:
+    """Return the start of a last dip that lasts over twice as long as any before it."""
+    last = (dips == dips.iloc[-1:].sum()) & (dips > 0)
+    earlier = max(dips[(dips > 0) & ~last].value_counts(), default=0)
+    return _first(last) if last.sum() > max(1, 2 * earlier) else math.nan
+
+
+def _divergence(log: Log, t_collapse: float) -> float:
+    """Return where V becomes infinite for good, or stops where training accuracy collapses."""
+    norm = log.curve.set_index("step")["sq_norm"]
+    later = norm[~np.isfinite(norm)[::-1].cummax()[::-1]]
+    return t_collapse if norm.count() and t_collapse in later.index else _first(np.isinf(later))
+
+
+def courses(log: Log) -> str:
+    """Say where each accuracy ends, and where it peaked if it has fallen since."""
+    words = []
+    for column, name in _NAMES.items():
+        if (values := log.series(column)).empty:
+            continue
+        peak = f", after a peak of {values.max():.1%} at {log.at(values.idxmax())}"
+        fell = bool(values.max() - values.iloc[-1] >= CLEAR)
+        words.append(f"{name.capitalize()} accuracy ends at {values.iloc[-1]:.1%}{peak * fell}.")
+    return " ".join(words)
 
 
 def gap(log: Log, found: Events) -> tuple[str | None, str]:
-    """ "none", "closing", "stuck" or "collapsing", or None if the log cannot tell; and in words."""
-    series = {name: logged(log.curve, name) for name in _NAMES}
-    train, val = series.values()
-    if found.collapses:
-        falls = [
-            f"{_NAMES[name]} accuracy collapses at {log.at(step)}, from a peak of "
-            f"{series[name].max():.1%} to {series[name].iloc[-1]:.1%}"
-            for name, step in found.collapses.items()
-        ]
-        return "collapsing", f"The run breaks down: {', and '.join(falls)}."
+    """Name the gap between the two accuracies, or None if the log cannot tell; and word it."""
+    train, val = map(log.series, _NAMES)
+    if falls := [f"{_NAMES[n]} accuracy at {log.at(t)}" for n, t in found.collapses.items()]:
+        return "collapsing", f"The run collapses: {', and '.join(falls)}."
     if min(len(train), len(val)) < FEWEST_ROWS:
-        known = [
-            f"{_NAMES[name].capitalize()} accuracy "
-            + f"goes from {values.iloc[0]:.1%} to " * (len(values) > 1)
-            + f"{'is ' * (len(values) == 1)}{values.iloc[-1]:.1%}."
-            for name, values in series.items()
-            if len(values)
-        ]
-        lacking = " and ".join(_NAMES[name] for name in series if len(series[name]) < FEWEST_ROWS)
-        return None, " ".join([*known, f"Too little {lacking} accuracy is logged to show a gap."])
-
-    held = _steady(val)
-    gaps = np.interp(val.index, train.index, _steady(train)) - held
-    now, widest = gaps.iloc[-1], gaps.idxmax()
-    ends = f"Training accuracy ends near {held.iloc[-1] + now:.1%}, and held-out accuracy near "
-    ends += f"{held.iloc[-1]:.1%}"
+        return None, "Too few of the two accuracies are logged to show a gap."
+    if (dips := _dips(val, _steady(val))).max() > 1:
+        times = f"{dips.max()} times, first at {log.at(_first(dips > 0))}"
+        return "unstable", f"It is unstable: held-out accuracy falls far below its peak {times}."
+    held = _steady(val[dips == 0])
+    gaps = np.interp(held.index, train.index, _steady(train)) - held
+    now, widest, middle = gaps.iloc[-1], gaps.idxmax(), held.index[(len(held) - 1) // 2]
     clear = max(CLEAR, 3 * (val - held).abs().mean())
-    middle = val.index[(len(val) - 1) // 2]
     rise, late_rise = (held.iloc[-1] - held[step] for step in (widest, middle))
-    narrowed = (
-        f"from {100 * gaps.max():.0f} points at {log.at(widest)}, when held-out accuracy was "
-    )
-    narrowed += f"{held[widest]:.1%}"
+    narrowed = f"from {100 * gaps.max():.0f} points at {log.at(widest)}"
     if now < CLEAR:
         closed = gaps.max() >= 2 * clear and rise >= clear
-        return "none", f"{ends}: {f'the gap has closed, {narrowed}' if closed else 'no gap'}."
-    ends += f": a gap of {100 * now:.0f} points"
+        return "none", f"The gap has closed, {narrowed}." if closed else "There is no gap."
+    size = f"The gap is about {100 * now:.0f} points"
+    since = f"Since {log.at(middle)}, held-out accuracy has moved by {100 * late_rise:+.0f} points."
     if (rise >= clear and now <= gaps.max() / 2) or min(late_rise, gaps[middle] - now) >= clear:
-        level = "" if late_rise >= clear else f" It has been level since {log.at(middle)}."
-        return "closing", f"{ends}. It has been closing, {narrowed}.{level}"
-    moved = f"has moved by {100 * late_rise:+.0f} points" if abs(late_rise) >= clear else ""
-    since = f"Since {log.at(middle)} held-out accuracy {moved or 'has not clearly moved'}"
-    wider = ", and the gap has widened" if now - gaps[middle] >= clear else ""
-    return "stuck", f"{ends}, which is not closing. {since}{wider}."
+        return "closing", f"{size}, and has been closing, {narrowed}. {since}"
+    return "stuck", f"{size}, and is not clearly closing. {since}"
 
 
-def behaviour(log: Log, found: Events, fit: float, transition: float) -> tuple[str, str]:
-    """The paper's regime, which goes by the two thresholds alone; and in words."""
-    train, val = logged(log.curve, "train_acc"), logged(log.curve, "val_acc")
-    t_fit, t_transition = found.t_fit, found.t_transition
-    fits = f"Training accuracy reaches {100 * fit:g}% at {log.at(t_fit)} (the fit)"
-    reaches = f"held-out accuracy reaches {100 * transition:g}% at {log.at(t_transition)}"
+def regime(log: Log, found: Events, fit: float, transition: float) -> tuple[str, str]:
+    """Name the paper's regime, which goes by the two thresholds alone; and word it."""
+    (train, val), (t_fit, t_transition, *_) = map(log.series, _NAMES), found
+
+    def reaches(values: pd.Series, level: float, step: float) -> str:
+        first = step in values.index[:1]  # so the log does not show when it got there
+        return f"accuracy reaches {100 * level:g}% at {'or before ' * first}{log.at(step)}"
+
+    fits = f"Training {reaches(train, fit, t_fit)} (the fit)"
+    held = reaches(val, transition, t_transition)
+    if math.isnan(t_fit) and len(train) < FEWEST_ROWS:
+        return "inconclusive", "" if math.isnan(t_transition) else f"Held-out {held}."
     if math.isnan(t_fit):
-        if len(train) < FEWEST_ROWS:
-            return "inconclusive", "" if math.isnan(t_transition) else f"H{reaches[1:]}."
-        return regime(t_fit, t_transition), (
-            f"Training accuracy stays under {100 * fit:g}%, so there is no fit to time a delay "
-            f"from. If {math.floor(1000 * train.max()) / 10:g}% is as high as it can go, lower "
-            "--fit-accuracy."
-        )
-    if t_transition <= t_fit:
-        words = f"{fits}, and {reaches}, so there is no delay."
-    elif t_transition > t_fit:
+        fix = "If it cannot get there, lower --fit-accuracy."
+        return "strong", f"Training accuracy stays under {100 * fit:g}%, so there is no fit. {fix}"
+    if t_transition <= t_fit or (found.hovers and t_transition > t_fit):
+        near = f" It is {found.val_at_fit:.1%} at the fit already." * bool(t_transition > t_fit)
+        return "no delay", f"{fits}, and held-out {held}.{near} So the log shows no delay."
+    if t_transition > t_fit:
         alone = " Only the last evaluation shows that." * bool(t_transition == val.index[-1])
-        words = (
-            f"{fits}, and {reaches}.{alone} That is a transition from a shortcut only if the "
-            "shortcut is no help on the held-out set."
-        )
-    elif len(after := val[val.index >= t_fit]) < FEWEST_ROWS:
+        only = "A shortcut has been abandoned only if it is no help on the held-out set."
+        return "intermediate", f"{fits}, and held-out {held} (the transition).{alone} {only}"
+    if len(after := val[val.index >= t_fit]) < FEWEST_ROWS:
         return "inconclusive", f"{fits}. Too little held-out accuracy is logged after that."
-    elif not math.isnan(found.t_blip):
-        words = (
-            f"{fits}. Held-out accuracy touches {100 * transition:g}% at {log.at(found.t_blip)} "
-            "but falls back, so that is not counted as a transition."
-        )
-    elif (end := _steady(after).iloc[-1]) - after.iloc[0] >= 4 * CLEAR:
-        words = (
-            f"{fits}. Held-out accuracy then rises from {after.iloc[0]:.1%} to {end:.1%}. To time "
-            f"that as a transition, lower --transition-accuracy from {transition:g}."
-        )
-    else:
-        words = f"{fits}, with no transition by {log.at(val.index[-1])}."
-    return regime(t_fit, t_transition), words
+    words = f"{fits}, and held-out accuracy does not come to stay at {100 * transition:g}%."
+    rise = f" To time its rise from {after.iloc[0]:.1%}, lower --transition-accuracy."
+    return "weak", words + rise * bool(_steady(after).iloc[-1] - after.iloc[0] >= 4 * CLEAR)

@@ -2,208 +2,138 @@
 
 import json
 import math
-import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
-from torch import Tensor
 
 from nhtlib.core.console import progress_bar
 from nhtlib.core.errors import NhtError
-from nhtlib.diagnosis.checkpoint_files import UnreadableError, open_weights, unpickled
-from nhtlib.diagnosis.log import Log, Options
-from nhtlib.diagnosis.log_cells import CAUTION
-from nhtlib.diagnosis.log_columns import listing
-from nhtlib.diagnosis.optimisers import settings_of_groups
+from nhtlib.diagnosis.log import Log, Options, listing
+from nhtlib.diagnosis.names import optimiser_of
+from nhtlib.diagnosis.weights import SHARD, State, UnreadableError, open_weights, unpickled
 
-UNKNOWN_UNIT = "checkpoint"  # a bare number in a name may be a step or an epoch
-_SHARD = re.compile(r"-\d{5}-of-(\d{5,})")
-# A state dict does not say which of its tensors are buffers, so these are known by name.
-_BUFFER = re.compile(
-    r"(^|\.)(running_\w+|(\w+_)?(mean|std|mask|inv_freq|cached)|masked_bias|attn\.bias|pe"
-    r"|relative_coords_table|weight_u|_u|_v)$"
-)
+# A state dict does not say which of its tensors are buffers, or an average of the weights.
+_NOT_TRAINED = r"(^|\.)(running_\w+|(\w+_)?(mean|std|mask|inv_freq|cached)|masked_bias|attn\.bias"
+_NOT_TRAINED += r"|pe|IGNORE|relative_coords_table|weight_u|_u|_v)$|(^|[._])ema[._]"
 _STEP_KEYS = ("global_step", "step", "steps", "iteration", "iter", "iter_num", "num_updates")
-_IN_NAMES = {
-    "step": r"(?:step|iter(?:ation)?|update)s?[-_= ]?(\d+)|^checkpoint-(\d+)$",
-    "epoch": r"(?:epoch|(?<![a-z])ep?)[-_= ]?(\d+)",
-    UNKNOWN_UNIT: r"(?:^|(?<![a-z\d.])|ckpt|checkpoint|model)(\d+)$",
-}
+_NUMBER = r"[-_= ]?(\d+(?:_\d{3})*(?!\d)(?:(?:\.\d+)?[km](?![a-z]))?)"  # 500, 1_000 or 1.5k
+_IN_NAMES = {"step": rf"(?:step|iter(?:ation)?|update)s?{_NUMBER}"}
+_IN_NAMES["epoch"] = rf"(?:epoch|(?<![a-z])ep?){_NUMBER}"
+_IN_NAMES["checkpoint"] = rf"(?:(?<![a-z\d.])|ckpt|checkpoint|model){_NUMBER}$"  # either of those
 _CHUNK = 2**20  # numbers at a time in double precision
+_ONE_KIND = "Pick one with --run and a word of its path."
 
 
-@dataclass
-class _Checkpoint:
+class _Checkpoint(NamedTuple):
     name: str
-    files: list[Path]  # its shards
-    clock: dict[str, float] = field(default_factory=dict)  # by unit
-    settings: dict[str, Any] = field(default_factory=dict)
-    where: dict[str, Path] = field(default_factory=dict)  # each tensor's shard
-    key: str = ""
+    shards: list[Path]
+    clock: dict[str, float]  # by unit
 
 
-def read_checkpoints(folder: Path, files: list[Path], options: Options) -> Log:
-    """`files` are below `folder`. Those that hold no weights, or have no step, get a note."""
-    notes: list[str] = []
-    found = list(_described(folder, files, options, notes))
-    counts = {unit: sum(unit in each.clock for each in found) for unit in _IN_NAMES}
-    unit = max(counts, key=counts.__getitem__)
-    if len(found) == 1 and not counts[unit]:
-        found[0].clock[unit := UNKNOWN_UNIT] = 1
-    if unplaced := [each.name for each in found if unit not in each.clock]:
-        notes.append(f"Left out, having no step in name or content: {listing(unplaced)}.")
-    found = sorted((each for each in found if unit in each.clock), key=lambda c: c.clock[unit])
-    if not found:
-        return Log(pd.DataFrame({"step": []}), notes=notes)
-    _check_one_run(folder, found)
-
-    opened = lru_cache(maxsize=1)(partial(open_weights, key=options.weights))
-    rows: dict[float, dict[str, float]] = {}
-    names: dict[float, str] = {}
-    with progress_bar(iterable=found, desc="Checkpoints", delay=5, leave=False) as bar:
-        for each in bar:
-            row, counted, skipped = _measure(each, found[0], opened, options.weights)
-            step = each.clock[unit]
-            names.setdefault(step, each.name)
-            if not math.isclose(rows.setdefault(step, row)["sq_norm"], row["sq_norm"]):
-                raise NhtError(
-                    f"{names[step]} and {each.name} are both at {unit} {step:,g}, with other "
-                    "weights. Keep one kind with --run and a word of its path."
-                )
-            rows[step] |= {
-                n: each.settings[n] for n in ("lr", "weight_decay") if n in each.settings
-            }
-    curve = pd.DataFrame(rows.values()).assign(step=list(rows))
-    listed = curve[["step", "sq_norm", "sq_distance"]].to_dict("records")
-    under = f" under '{found[0].key}'" if found[0].key else ""
-    left = (
-        f" It leaves out {len(skipped):,} buffers and integers, such as {skipped[0]}."
-        if skipped
-        else ""
-    )
-    notes.append(
-        f"V counts {counted:,} numbers{under} in each of {len(rows):,} checkpoints, frozen ones "
-        f"too.{left}"
-    )
-    settings = {n: v for n, v in found[-1].settings.items() if n not in ("lr", "weight_decay")}
-    return Log(curve, {}, notes, unit, settings, checkpoints=listed)
-
-
-def _described(
-    folder: Path, files: list[Path], options: Options, notes: list[str]
-) -> Iterator[_Checkpoint]:
-    shards, faults = defaultdict[Path, list[Path]](list), defaultdict[str, list[str]](list)
+def read_checkpoints(folder: Path, files: list[Path], options: Options, alone: bool) -> Log:
+    """Read the `files` below `folder`. If they are not `alone`, a log has to be joined to them."""
+    shards, found, notes = defaultdict[Path, list[Path]](list), [], []
     for path in sorted(files):
-        shards[path.with_name(_SHARD.sub("", path.name))].append(path)
+        shards[path.with_name(SHARD.sub("", path.name))].append(path)
+    lone = {"checkpoint": 1.0} if alone and len(shards) == 1 else {}  # which needs no place
     for whole, paths in shards.items():
-        found = _Checkpoint(whole.relative_to(folder).as_posix(), paths)
+        name = whole.relative_to(folder).as_posix()
         try:
-            if (count := _SHARD.search(paths[0].name)) and int(count[1]) != len(paths):
-                raise UnreadableError("a shard is missing")
-            for path in paths:
-                tensors, rest, found.key = open_weights(path, options.weights)
-                found.where |= dict.fromkeys(tensors, path)
+            clock = _clock(folder, whole, open_weights(paths, options.weights)[1])
+            found.append(_Checkpoint(name, paths, clock or lone))
         except UnreadableError as error:
-            faults[str(error)].append(found.name)
-            continue
-        found.clock, found.settings = _clock(folder, whole, rest), _settings(whole.parent, rest)
-        yield found
-    notes += [f"{CAUTION}left out {listing(names)}: {why}." for why, names in faults.items()]
+            notes.append(f"Left out {name!r}: {error}.")
+    unit = max(_IN_NAMES, key=lambda unit: sum(unit in each.clock for each in found))
+    if unplaced := [each.name for each in found if unit not in each.clock]:
+        notes.append(f"Left out, having no {unit} in name or content: {listing(unplaced)}.")
+    if not (found := sorted((c for c in found if unit in c.clock), key=lambda c: c.clock[unit])):
+        return Log(pd.DataFrame({"step": []}), notes=notes)
+    _check_one_run(found)
+    first, _, key = open_weights(found[0].shards, options.weights)
+    last, rest, _ = open_weights(found[-1].shards, options.weights)
+    counted = {n: t for n, t in first.items() if _is_trained(n, t, last if found[1:] else {})}
+    rows: dict[float, dict[str, float]] = {}
+    for each in progress_bar(iterable=found, desc="Checkpoints", delay=5, leave=False):
+        state, step = open_weights(each.shards, options.weights)[0], each.clock[unit]
+        if {n: t.shape for n, t in state.items()} != {n: t.shape for n, t in first.items()}:
+            raise NhtError(f"{each.name} and {found[0].name} are of different models. {_ONE_KIND}")
+        row = _measure(state, counted)
+        if not math.isclose(rows.setdefault(step, row)["sq_norm"], row["sq_norm"]):
+            raise NhtError(f"{each.name} is one of two models at {unit} {step:,g}. {_ONE_KIND}")
+    what = f"{sum(t.numel() for t in counted.values()):,} numbers{f' under {key!r}' * bool(key)}"
+    adapter = "adapter_model" in found[0].name or all("lora_" in name for name in counted)
+    scope = "the adapter's alone, without the base model" if adapter else "frozen weights too"
+    notes.append(f"V counts {what} in each of {len(rows):,} checkpoints: {scope}.")
+    if left := first.keys() - counted.keys():
+        notes.append(f"It leaves out, as buffers, integers or averages: {listing(left)}.")
+    curve = pd.DataFrame(rows.values()).assign(step=list(rows))
+    return Log(curve, {}, notes, unit, _settings(found[-1].shards[0], rest))
 
 
 def _clock(folder: Path, path: Path, rest: dict[str, Any]) -> dict[str, float]:
-    """The step and the epoch, from the content, else the file's name, else its folder's."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        state = json.loads(path.with_name("trainer_state.json").read_bytes())
-        rest = rest | {"global_step": state["global_step"]}
-    found = {}
-    for unit, keys in (("step", _STEP_KEYS), ("epoch", ["epoch"])):
-        for key in reversed(keys):
-            with suppress(KeyError, ValueError, TypeError, RuntimeError):
-                found[unit] = float(rest[key])
-    for name in (path.stem, *([path.parent.name] if path.parent != folder else [])):
+    """Return the step and the epoch: from the content, else the file's name, else its folder's."""
+    found: dict[str, float] = {}
+    # The Trainer's final model is not among these: it may be the best one, from any step.
+    if path.parent.name.startswith("checkpoint-"):
+        with suppress(OSError, ValueError, TypeError):
+            rest = rest | json.loads(path.with_name("trainer_state.json").read_bytes())
+    for key in (*_STEP_KEYS, "epoch"):
+        with suppress(KeyError, ValueError, TypeError, RuntimeError):
+            found.setdefault("step" if key in _STEP_KEYS else key, float(rest[key]))
+    for name in (path.stem.removesuffix(".pth"), path.parent.name * (path.parent != folder)):
         for unit, pattern in _IN_NAMES.items():
             if (match := re.search(pattern, name.lower())) and not name.startswith("version_"):
-                found.setdefault(unit, float(match[match.lastindex or 1]))
-    return {unit: value for unit, value in found.items() if 0 <= value < 1e15}
+                found.setdefault(unit, float(match[1].replace("k", "e3").replace("m", "e6")))
+    return {unit: value for unit, value in found.items() if 0 <= value < math.inf}
 
 
-def _settings(folder: Path, rest: dict[str, Any]) -> dict[str, Any]:
-    """From the optimiser's state in the checkpoint, or the Trainer's files beside it."""
-    found: dict[str, Any] = {"lightning": True} if "pytorch-lightning_version" in rest else {}
+def _settings(path: Path, rest: dict[str, Any]) -> dict[str, Any]:
+    """Read the optimiser's state, in a checkpoint or beside it. Its one rate shows no schedule."""
+    found: dict[str, Any] = {"lightning": "pytorch-lightning_version" in rest}
     states = [each for v in rest.values() for each in (v if isinstance(v, list) else [v])]
     with suppress(UnreadableError):
-        if (beside := folder / "optimizer.pt").exists():
-            states.append(unpickled(beside))
-        elif (beside := folder / "training_args.bin").exists():
-            arguments = unpickled(beside)
-            name = getattr(getattr(arguments, "optim", None), "arguments", [""])[0]
-            if isinstance(decay := getattr(arguments, "weight_decay", None), int | float):
-                found |= {"weight_decay": decay, "optimizer": str(name), "momentum": 0.0}
-    groups = [g for s in states if isinstance(s, dict) for g in s.get("param_groups", ())]
-    with suppress(AttributeError, TypeError, ValueError):  # they may be of any optimiser's making
-        found |= settings_of_groups(groups) if groups else {}
+        states.append(unpickled(path.with_name("optimizer.pt")))
+    with suppress(AttributeError, TypeError, ValueError):  # there may be none, or an odd one
+        groups = [g for s in states if isinstance(s, dict) for g in s.get("param_groups", ())]
+        group = max(groups, key=lambda group: group.get("weight_decay", 0))
+        found |= optimiser_of(group) | {"weight_decay": float(group.get("weight_decay"))}
     return found
 
 
-def _check_one_run(folder: Path, found: list[_Checkpoint]) -> None:
-    homes = Counter[Path]()
-    for home, count in Counter(each.files[0].parent for each in found).items():
-        own_folder = count <= 2 and re.search(r"\d$", home.name)  # as checkpoint-500 is
-        homes[home.parent if own_folder else home] += count
-    if len(runs := [os.path.relpath(home, folder) for home, n in homes.items() if n > 1]) > 1:
-        raise NhtError(f"it has checkpoints in {listing(runs)}. Pick one with --run.")
+def _check_one_run(found: list[_Checkpoint]) -> None:
+    """Raise unless these checkpoints, in order, lie in one place and their epochs agree."""
+    # A folder such as checkpoint-500 holds one checkpoint, and is no run.
+    homes = Counter(re.sub(r"[^/]*\d[km]?/[^/]*$|[^/]*$", "", each.name) for each in found)
+    if len(runs := [home or "." for home, count in homes.items() if count > 1]) > 1:
+        raise NhtError(f"it has checkpoints in {listing(runs)}. {_ONE_KIND}")
+    if (epochs := [c.clock["epoch"] for c in found if "epoch" in c.clock]) != sorted(epochs):
+        fix = "Name them by the steps since the start, or by the epoch alone."
+        raise NhtError(f"the steps of its checkpoints start again in each epoch. {fix}")
 
 
-def _measure(
-    checkpoint: _Checkpoint, first: _Checkpoint, opened: Any, key: str | None
-) -> tuple[dict[str, float], int, list[str]]:
-    """Its row, the count of the numbers in it, and the names that were left out."""
+def _is_trained(name: str, tensor: torch.Tensor, last: State) -> bool:
+    """Tell whether V counts a tensor. One with an unusual name must change, and be no mask."""
+    if re.search(_NOT_TRAINED, name) or not (tensor.is_floating_point() or tensor.is_complex()):
+        return False
+    if re.search("weight|bias", name.rpartition(".")[2]) or tensor.is_complex():
+        return True
+    kinds = tensor == 0, tensor == 1, tensor < -1e3  # a mask has only these, and not just one
+    is_mask = (kinds[0] | kinds[1] | kinds[2]).all() and not (kinds[0].all() or kinds[1].all())
+    return not (is_mask or (name in last and torch.equal(tensor, last[name])))
+
+
+def _measure(state: State, first: State) -> dict[str, float]:
+    """Return V and the squared distance from the `first`, in all and for each layer."""
     row = defaultdict[str, float](float, sq_norm=0.0, sq_distance=0.0)
-    counted, skipped = 0, []
-    other = f"{checkpoint.name} and {first.name} are of different models: they differ in "
-    advice = ". Keep one kind with --run and a word of its path."
-    for name in checkpoint.where.keys() ^ first.where.keys():
-        if not _is_buffer(name, first) and not _is_buffer(name, checkpoint):
-            raise NhtError(other + name + advice)
-    for path in checkpoint.files:
-        for name, load in open_weights(path, key).tensors.items():
-            if _is_buffer(name, checkpoint) or not _is_weight(tensor := load()):
-                skipped.append(name)
-                continue
-            start = opened(first.where[name]).tensors[name]()
-            if start.shape != tensor.shape:
-                raise NhtError(other + name + advice)
-            layer, counted = name.rpartition(".")[0] or name, counted + tensor.numel()
-            for kind, value in zip(("sq_norm", "sq_distance"), _sums(tensor, start), strict=True):
-                row[kind] += value
-                row[f"{kind}/{layer}"] += value
-    row["sq_norm"] = row["sq_norm"] if math.isfinite(row["sq_norm"]) else math.inf
-    return dict(row), counted, skipped
-
-
-def _is_buffer(name: str, checkpoint: _Checkpoint) -> bool:
-    spectral = name.endswith("weight_v") and f"{name[:-1]}u" in checkpoint.where
-    return spectral or bool(_BUFFER.search(name))
-
-
-def _is_weight(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()
-
-
-def _sums(tensor: Tensor, start: Tensor) -> tuple[float, float]:
-    """The squared norm, and the squared distance from `start`."""
-    real = (torch.view_as_real(t) if t.is_complex() else t for t in (tensor, start))
-    norm = distance = 0.0
-    for now, then in zip(*(t.flatten().split(_CHUNK) for t in real), strict=True):
-        now, moved = now.double(), now.double() - then.double()
-        norm, distance = norm + float(now @ now), distance + float(moved @ moved)
-    return norm, distance
+    for name, start in first.items():
+        real = (torch.view_as_real(t) if t.is_complex() else t for t in (state[name], start))
+        for now, then in zip(*(t.flatten().split(_CHUNK) for t in real), strict=True):
+            for kind, x in (("sq_norm", now.double()), ("sq_distance", now.double() - then)):
+                row[kind] += (value := float((x @ x).nan_to_num(math.inf, math.inf)))
+                row[f"{kind}/{name.rpartition('.')[0] or name}"] += value
+    return dict(row)

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import scipy  # which loads each submodule at its first use
 
 from nhtlib.diagnosis.accuracy import CLEAR, Events
+from nhtlib.diagnosis.log import Log
 
 # The prior on the slopes of log delay, as a mean and a spread, for each of: log(lr × λ), log lr,
 # the logit of held-out accuracy at the fit, and the fall of log V up to the fit.
@@ -23,14 +24,12 @@ class AtFit(NamedTuple):
     """What a forecast knows of a run. NaN means never, or not logged."""
 
     found: Events
-    last_step: float  # with a held-out accuracy
-    val_acc: float
-    hovers: bool  # it is so near its threshold that noise, and not a transition, takes it across
+    val: pd.Series  # held-out accuracy, by step
+    starts_late: bool  # the log begins after the fit
     lr: float  # the mean up to the fit
     decay_rate: float  # and that of lr × λ
     v_first: float
     fall: float  # of log V
-    fall_rate: float  # the same for each step
 
 
 class Forecast(NamedTuple):
@@ -41,96 +40,67 @@ class Forecast(NamedTuple):
     high: int
 
 
-def at_fit(curve: pd.DataFrame, found: Events, threshold: float) -> AtFit:
-    early = curve[curve["step"] <= found.t_fit]
-    norm = early[(early["sq_norm"] > 0) & np.isfinite(early["sq_norm"])]
-    first = fall = fall_rate = math.nan
-    if len(norm) > 1:
-        (start, first), (end, last) = norm[["step", "sq_norm"]].to_numpy()[[0, -1]]
-        fall_rate = (fall := math.log(first) - math.log(last)) / (end - start)
-
-    def latest(column: str) -> float:
-        known = early[column].dropna() if column in early else []
-        return float(np.asarray(known)[-1]) if len(known) else math.nan
-
-    last_step = float(curve.loc[curve["val_acc"].notna(), "step"].max())
-    lr, decay_rate = (latest(name) / found.t_fit for name in ("summed_lr", "summed_decay"))
-    hovers = (val_acc := latest("val_acc")) > threshold - CLEAR
-    return AtFit(found, last_step, val_acc, hovers, lr, decay_rate, first, fall, fall_rate)
+def at_fit(log: Log, found: Events) -> AtFit:
+    early = log.curve[log.curve["step"] <= found.t_fit].set_index("step")
+    norm = early["sq_norm"][(early["sq_norm"] > 0) & np.isfinite(early["sq_norm"])]
+    first, last = norm.iloc[[0, -1]] if len(norm) > 1 else (math.nan, math.nan)
+    lr, rate = early.reindex(columns=["summed_lr", "summed_decay"]).max() / max(found.t_fit, 1)
+    steps = log.series("train_acc").index.to_series()
+    late = found.t_fit == steps.min() > 2 * steps.diff().median()
+    return AtFit(found, log.series("val_acc"), late, lr, rate, first, np.log(first) - np.log(last))
 
 
 def forecast(run: AtFit, like: Sequence[AtFit]) -> tuple[Forecast | None, str]:
-    """The forecast, or None if it is declined; and a sentence that says how or why."""
+    """Return the forecast, or None if it is declined; and sentences that say how or why."""
     near = f"within {100 * CLEAR:g} points of its threshold at the fit"
-    hovering, like = sum(other.hovers for other in like), [o for o in like if not o.hovers]
-    known = [other for other in like if other.found.t_transition > other.found.t_fit]
-    t_fit, every, notes = run.found.t_fit, [run, *known], []
+    unlike = {
+        f"whose held-out accuracy is {near}": [other.found.hovers for other in like],
+        "with no weight decay, or with an unknown rate": [not o.decay_rate > 0 for o in like],
+        "whose log starts after the fit": [other.starts_late for other in like],
+        "with no transition": [not other.found.t_transition > other.found.t_fit for other in like],
+    }
+    notes = [f"It leaves out {sum(each)} {why}." for why, each in unlike.items() if any(each)]
+    known = [other for other, *flags in zip(like, *unlike.values(), strict=True) if not any(flags)]
+    t_fit, start, rates = run.found.t_fit, run.found.val_at_fit, [o.decay_rate for o in known]
+    own = "Give each log its own, as in --like old.csv,lr=0.001,weight_decay=1"
     reasons = {
         "the run has diverged": not math.isnan(run.found.t_diverged),
         "the run has collapsed": "train_acc" in run.found.collapses,
-        "held-out accuracy has reached its threshold already": run.found.t_transition > 0,
-        "the run has not fitted yet": math.isnan(t_fit),
-        "the log has no held-out accuracy, so it may have generalised": math.isnan(run.last_step),
-        f"held-out accuracy is {near}, so noise decides when it crosses": run.hovers,
-        "no run to compare with fits and later makes a clear transition": not known,
-        "this run has no weight decay, unlike those to compare with": run.decay_rate == 0
-        and all(other.decay_rate != 0 for other in known),
+        "held-out accuracy has reached its threshold already": run.found.t_transition >= 0,
+        "the log does not show a fit": math.isnan(t_fit) or run.starts_late,
+        "the log has no held-out accuracy, so it may have generalised": run.val.empty,
+        f"held-out accuracy is {near}, so noise decides when it crosses": run.found.hovers,
+        "held-out accuracy is over halfway up, so its own curve says more than other runs can": (
+            run.val.iloc[-2:].min() > (start + 1) / 2
+        ),
+        f"it needs a rate and a weight decay above 0. {own}": not run.decay_rate > 0,
+        f"no other run can serve. {' '.join(notes)} {own}": not known,
     }
     if reason := next(filter(reasons.get, reasons), None):
         return None, f"No forecast: {reason}."
-    rates, basis = [each.decay_rate for each in every], "lr × weight decay"
-    if not all(rate > 0 for rate in rates):
-        rates, basis = [each.fall_rate for each in every], "the norm's rate of fall up to the fit"
-        own = "Give a log its own as in --like old.csv,lr=0.001,weight_decay=1."
-        if not all(rate > 0 for rate in rates):
-            return None, (
-                "No forecast: it needs, in every log, a learning rate and a weight decay above 0, "
-                f"or a norm that falls up to the fit. {own}"
-            )
-        notes.append(f"Not every log has a rate and a decay, so it uses {basis}, which is rougher.")
-        notes.append(own)
-    beyond = max(rates[0] / max(rates[1:]), min(rates[1:]) / rates[0])
-    if beyond > _REACH:
-        factor = f"{beyond:.3g}" if beyond < 1000 else "over 1,000"
-        return None, f"No forecast: {basis} is a factor of {factor} outside the other runs'."
+    if not min(rates) / _REACH <= run.decay_rate <= max(rates) * _REACH:
+        return None, f"No forecast: lr × weight decay is over {_REACH} times outside the others'."
     delays = [other.found.t_transition - other.found.t_fit for other in known]
-    log_delay = _predict(every, rates, np.log(delays))
-
+    log_delay, waited = _predict([run, *known], np.log(delays)), run.val.index[-1] - t_fit
     # A run that is still waiting has ruled out the shortest delays.
-    waited = run.last_step - t_fit
-    passed = float(log_delay.cdf(math.log(waited))) if waited > 0 else 0.0
-    if passed > 0.95:
+    if (passed := float(log_delay.cdf(math.log(waited))) if waited > 0 else 0.0) > 0.95:
         return None, "No forecast: the run has already waited longer than the others would suggest."
     quantiles = log_delay.ppf(passed + (1 - passed) * np.array([0.5, 0.1, 0.9]))
     if not quantiles[2] - quantiles[1] < math.log(1000):
         return None, "No forecast: the other runs disagree too much."
-    if beyond > 1.01:
-        notes.append("The setting lies outside theirs, which widens the interval.")
-    fitted = sum(other.found.t_fit > 0 and math.isnan(other.found.t_transition) for other in like)
-    if fitted:
-        notes.append(f"It assumes a transition, which {fitted} of the other runs never made.")
-    if hovering:
-        notes.append(f"It leaves out {hovering} whose held-out accuracy is {near}.")
-    words = f"It rests on {len(known)} finished run{'s' * (len(known) > 1)}."
-    return Forecast(*(round(t_fit + math.exp(q)) for q in quantiles)), " ".join([words, *notes])
+    words = " ".join([f"It rests on {len(known)} of the other runs.", *notes])
+    return Forecast(*(round(t_fit + math.exp(q)) for q in quantiles)), words
 
 
-def _predict(every: list[AtFit], rates: list[float], y: np.ndarray) -> "scipy.stats.rv_continuous":
-    """The distribution of the first run's log delay, given `y`, the others'.
+def _predict(every: list[AtFit], y: np.ndarray) -> Any:
+    """Return the distribution of the first run's log delay, given `y`, the others'.
 
     It is a Gaussian process of unknown scale: a line, an offset that like settings share, and
     noise. Without the offset, many seeds of one setting would pass for knowledge of all others.
     """
-    table = pd.DataFrame(every)
-    with np.errstate(divide="ignore"):
-        logits = scipy.special.logit(table["val_acc"].clip(0.01, 0.99))
-        columns = [
-            np.log(rates),
-            np.log(table["lr"]),
-            logits,
-            table["fall"],
-            np.log(table["v_first"]),
-        ]
+    logits = scipy.special.logit(np.clip([each.found.val_at_fit for each in every], 0.01, 0.99))
+    rate, lr, v_first, fall = np.array([(e.decay_rate, e.lr, e.v_first, e.fall) for e in every]).T
+    columns = [np.log(rate), np.log(lr), logits, fall, np.log(v_first)]
     known = np.stack([c if np.isfinite(c).all() else np.zeros(len(c)) for c in columns], 1)
     x, setting = (known - known[1:].mean(0))[:, :4], known[:, [0, 1, 4]]
     apart = scipy.spatial.distance.cdist(setting, setting, "cityblock")

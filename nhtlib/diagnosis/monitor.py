@@ -19,8 +19,7 @@ from torch.nn.parameter import is_lazy
 from nhtlib.core.errors import NhtError, unknown
 from nhtlib.core.measures import squared_norms
 from nhtlib.diagnosis.journal import Journal
-from nhtlib.diagnosis.layers import plain_name, usual_head
-from nhtlib.diagnosis.optimisers import settings_of_groups
+from nhtlib.diagnosis.names import optimiser_of, plain_name, usual_head
 
 EVERY = 100
 _OURS = ("step", "lr", "weight_decay", "summed_lr", "summed_decay", "sq_norm", "head_sq_norm")
@@ -41,11 +40,15 @@ class NormMonitor:
     Args:
         model: Any module, also compiled or wrapped in DDP.
         optimizer: Any optimiser, or a list whose first one counts the steps.
-        path: A JSON Lines file to append to. If it holds an earlier part of the run, that goes on.
+        path: A JSON Lines file to append to. An earlier part of this run goes on there, and any
+            other run stays as it is.
         every: Steps between measurements. `log` measures too.
         head: The name of the output layer. By default, one with a usual name, or else the last.
         step: The steps already taken, on a restart. Needed only if the optimiser counts none.
         live: Whether to show a plot that updates. By default, only in a notebook.
+
+    Attributes:
+        head: The name of the layer that is taken as the head.
     """
 
     def __init__(
@@ -65,13 +68,11 @@ class NormMonitor:
         listed = optimizer if isinstance(optimizer, Sequence) else [optimizer]
         self._optimizers = [_plain_optimizer(each) for each in listed]
         _refuse_shards(self._model)
-        self._head = _find_head(self._model, head)
+        self.head = _find_head(self._model, head)
         distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
         self._active = not distributed or torch.distributed.get_rank() == 0
         largest = max(self._optimizers, key=lambda each: sum(map(_size, each.param_groups)))
-        found = settings_of_groups(largest.param_groups, type(largest).__name__)
-        self._settings = {n: v for n, v in found.items() if n in ("optimizer", "momentum")}
-        about = {"head": self._head, **self._settings}
+        about = {"head": self.head} | optimiser_of(largest.param_groups[0], type(largest).__name__)
         self._journal = Journal(Path(path) if path and self._active else None, about)
         self._live = "ipykernel" in sys.modules if live is None else live
         self._view: Any = None
@@ -82,20 +83,13 @@ class NormMonitor:
         self._begun = self._stepping = False
         self._main, self._group_count, self._warned = 0, 0, set[str]()
         first = self._optimizers[0]
-        self._hooks = [
-            first.register_step_pre_hook(torch.compiler.disable(lambda *_: self._before())),
-            first.register_step_post_hook(torch.compiler.disable(lambda *_: self._after())),
-        ]
-
-    @property
-    def head(self) -> str:
-        """The name of the layer that is taken as the head."""
-        return self._head
+        self._hooks = [first.register_step_pre_hook(torch.compiler.disable(self._before))]
+        self._hooks += [first.register_step_post_hook(torch.compiler.disable(self._after))]
 
     @property
     def history(self) -> pd.DataFrame:
         """One row for each step at which anything was logged."""
-        return pd.DataFrame(self._journal.rows)
+        return pd.DataFrame(self._journal.run.rows)
 
     def log(self, **metrics: Any) -> None:
         """Record numbers at the current step. `diagnose` looks for `train_acc` and `val_acc`."""
@@ -133,13 +127,13 @@ class NormMonitor:
             with suppress(Warning):  # which a filter may have made an error
                 warnings.warn(message, stacklevel=2)
 
-    def _before(self) -> None:
+    def _before(self, *_: object) -> None:
         self._stepping = True
         with self._harmless():
             if self._watch():
                 self._record({})
 
-    def _after(self) -> None:
+    def _after(self, *_: object) -> None:
         # A subclass that calls its parent's `step` ends twice. A fused optimiser is called even
         # when a gradient scaler has found an overflow, and then skips the update itself.
         ends, self._stepping = self._stepping, False
@@ -164,15 +158,15 @@ class NormMonitor:
         self._parameters |= {name: self._waiting.pop(name) for name in ready}
         if first:
             self._begun, self._step = True, self._starting_step()
-            before = self._journal.rewind(self._step)
+            if not self._step and self._journal.run.rows:
+                self._journal.new_run()
+            before = self._journal.run.rewind(self._step)
             self._sums = {n: v for n, v in before.items() if n.startswith("summed_")}
             self._add(self._step - before.get("step", 0))  # since that row, at today's rate
             # A layer that has trained still counts once it is frozen again.
             layers = {name.rpartition(".")[0] for name in self._parameters}
-            for name in list(self._waiting):
-                if (
-                    layer := name.rpartition(".")[0]
-                ) not in layers and f"sq_norm/{layer}" in before:
+            for name, layer in [(name, name.rpartition(".")[0]) for name in self._waiting]:
+                if layer not in layers and f"sq_norm/{layer}" in before:
                     self._parameters[name] = self._waiting.pop(name)
         return first or bool(ready)
 
@@ -182,17 +176,13 @@ class NormMonitor:
         states = self._optimizers[0].state.values()
         if counts := [int(state["step"]) for state in states if "step" in state]:
             return max(counts)
-        if not (rows := self._journal.rows):
-            return 0
         # With no count to go by, the weights may be those of a logged step.
+        rows = self._journal.run.rows
         now = _norms(self._parameters.items()).get("sq_norm", math.nan)
         same = [row for row in rows if math.isclose(row.get("sq_norm", -1), now, rel_tol=1e-12)]
-        if not same:
-            self._warn(
-                f"NormMonitor goes on from the log's last step, {rows[-1]['step']:,}. If this run "
-                "starts elsewhere, pass step=, or give it a file of its own."
-            )
-        return int((same or rows)[-1]["step"])
+        if rows and not same:
+            self._warn("NormMonitor starts a new run. To go on with the last one, pass step=.")
+        return int(same[-1]["step"]) if same and same[0]["step"] else 0
 
     def _groups(self) -> list[dict[str, Any]]:
         return [group for optimizer in self._optimizers for group in optimizer.param_groups]
@@ -212,15 +202,14 @@ class NormMonitor:
             return
         row = dict(zip(_OURS[1:3], _rate_and_decay(self._groups()[self._main]), strict=True))
         row |= self._sums | _norms(self._parameters.items())
-        if head := _norms(self._model.get_submodule(self._head).named_parameters()):
+        in_head = set(self._model.get_submodule(self.head).parameters())
+        if head := _norms((name, p) for name, p in self._parameters.items() if p in in_head):
             row["head_sq_norm"] = head["sq_norm"]
-        last = self._journal.rows[-1] if self._journal.rows else {}
+        last = self._journal.run.rewind(self._step)
         again = metrics and metrics.keys() <= last.keys() and last["step"] == self._step
         if again and not self._step and last.get("sq_norm") != row.get("sq_norm"):
-            self._warn(
-                "The weights change, but NormMonitor has seen no step, so each row replaces the "
-                "last. Give it the optimiser whose `step` makes the update."
-            )
+            fix = "Give it the optimiser whose `step` makes the update."
+            self._warn(f"The weights change, but NormMonitor has seen no step. {fix}")
         self._journal.append({"step": self._step, **row, **metrics})
         if self._live and time.monotonic() - self._drawn_at >= _REDRAW_SECONDS:
             self._draw()
@@ -231,7 +220,7 @@ class NormMonitor:
         from nhtlib.diagnosis.plots import draw, png
 
         table = self.history.set_index("step")
-        names = {"sq_norm": "total", "head_sq_norm": f"head ({self._head})"}
+        names = {"sq_norm": "total", "head_sq_norm": f"head ({self.head})"}
         norms = {words: table[name] for name, words in names.items() if name in table}
         metrics = {name: table[name] for name in table if name.partition("/")[0] not in _OURS}
         figure = draw({"Squared norm, V": norms, "Metrics": metrics})
@@ -253,19 +242,15 @@ def _size(group: dict[str, Any]) -> int:
 
 
 def _norms(parameters: Iterable[tuple[str, Tensor]]) -> dict[str, float]:
-    made = [(name, p) for name, p in parameters if not is_lazy(p)]
-    return squared_norms(made) if made else {}
+    return squared_norms(named) if (named := list(parameters)) else {}
 
 
 def _refuse_shards(model: nn.Module) -> None:
     kinds = {kind.__name__ for part in model.modules() for kind in type(part).__mro__}
-    if kinds & {"FullyShardedDataParallel", "FSDPModule"} or any(
-        type(p).__name__ == "DTensor" or hasattr(p, "ds_id") for p in model.parameters()
-    ):
-        raise NhtError(
-            "the model is sharded, so no process has its whole norm. Save whole checkpoints, and "
-            "give their folder to `diagnose`."
-        )
+    split = any(type(p).__name__ == "DTensor" or hasattr(p, "ds_id") for p in model.parameters())
+    if split or kinds & {"FullyShardedDataParallel", "FSDPModule"}:
+        fix = "Save whole checkpoints, and give their folder to `diagnose`."
+        raise NhtError(f"the model is sharded, so no process has its whole norm. {fix}")
 
 
 def _unwrapped(model: nn.Module) -> nn.Module:
@@ -289,13 +274,11 @@ def _plain_optimizer(optimizer: Any) -> torch.optim.Optimizer:
 
 
 def _find_head(model: nn.Module, given: str | None) -> str:
-    every: dict[str, nn.Module] = dict(model.named_modules())
-    modules = {n: m for n, m in every.items() if next(m.parameters(), None) is not None}
+    modules = {n: m for n, m in model.named_modules() if next(m.parameters(), None) is not None}
     if given is not None:
-        for name in modules:
-            if given in (name, plain_name(name)):
-                return name
-        raise NhtError(unknown("head", given, list(filter(None, modules))[-20:]))
+        if not (named := [name for name in modules if given in (name, plain_name(name))]):
+            raise NhtError(unknown("head", given, list(filter(None, modules))[-20:]))
+        return str(named[0])
     owners = [
         re.sub(r"\.?parametrizations\..*", "", name)  # which holds its layer's weight
         for name, module in modules.items()

@@ -27,7 +27,7 @@ def list_inputs(project: Project) -> None:
         lists[name] = _file_lines(project, path, sections[name]) + _run_lines(sections[name])
     (folder := project.root / "build/inputs").mkdir(parents=True, exist_ok=True)
     for name, lines in lists.items():
-        (folder / f"{name}.txt").write_text("".join(f"{line}\n" for line in lines), "utf-8")
+        (folder / f"{name}.txt").write_text("\n".join([f"# {name}", *lines, ""]), "utf-8")
         update_checksums(project, name)
 
 
