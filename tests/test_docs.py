@@ -156,7 +156,9 @@ def test_the_commands_that_diagnose(project):
         run_log().to_csv(project.root / f"{name}.csv", index=False)
     run_log().query("step < 1200").to_csv(project.root / "new.csv", index=False)
     smaller = {"OUTPUT_FOLDER": "run", "stop_after: 200": "steps: 5"}
-    assert "12 to train" in run_commands(project.root, "docs/diagnose.md", smaller)
+    text = run_commands(project.root, "docs/diagnose.md", smaller)
+    assert "by at most 63%" in text
+    assert "12 to train" in text
     assert (project.root / "run.png").read_bytes().startswith(b"\x89PNG")
 
 

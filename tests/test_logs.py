@@ -171,7 +171,7 @@ def test_an_ambiguous_log_names_the_option_that_settles_it(saved, content, messa
         ),
         (b"PK\x03\x04 a spreadsheet", "not text"),
         ('{"step": 1}\n{"step": oops}\n{"step": 3}\n', "record 2"),
-        ('// run 7\n{"step": 1}\n', "record 1 is not a JSON"),
+        ('// run 7\n{"step": 1}\n', "JSON Lines at record 1"),
         ('{"nhtlib_monitor_format": 2}\n', "Upgrade nhtlib"),
         (pd.concat([LOG.assign(step=LOG["step"] + 50), LOG]).to_csv(), "not one run's"),
         (LOG.assign(step=LOG["step"] // 1000).to_csv(), "not one run's"),

@@ -66,11 +66,11 @@ def _read_delimited(path: Path) -> Log:
 def _read_json(text: str, path: Path) -> Log:
     notes = []
     if (whole := _loads(text)) is None:  # JSON Lines
-        whole = [_loads(line) for line in text.split("\n") if line.strip()]
+        whole = [_loads(line) for line in re.split("[\r\n]", text) if line.strip()]
         if whole[-1] is None and whole[1:] and not text.endswith("\n"):
             whole, notes = whole[:-1], ["Its last line is cut off, and left out."]
         for number in (n for n, record in enumerate(whole, 1) if not isinstance(record, dict)):
-            raise NhtError(f"record {number:,} is not a JSON object. Mend or remove it.")
+            raise NhtError(f"it is not valid JSON, nor JSON Lines at record {number:,}. Mend it.")
     match whole:
         case {"format": int(), "spec": {"task": str()}, "curves": dict()}:
             return _run_record(whole)

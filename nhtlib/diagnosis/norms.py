@@ -32,7 +32,7 @@ def layers(log: Log) -> Finding:
         change = f"V × {ratios[name]:.3g}" if np.isfinite(ratios[name]) else "V starts at 0"
         return f"{name} ({change}{f', moved by {far[name]:.1%}' * bool(np.isfinite(far[name]))})"
 
-    words = f"Of {len(order):,} layers, these moved the most: {'; '.join(map(one, order[:3]))}."
+    words = f"Since first measured, these layers moved the most: {'; '.join(map(one, order[:3]))}."
     words += "".join(f" The head is {one(name)}." for name in named_layers(order)[3:])
     return words * (len(order) > 1), {"layers": table.loc[order].to_dict("index")}
 

@@ -60,17 +60,18 @@ def _sketch(array: np.ndarray) -> tuple[float, float]:
     return round(float(np.log(norm)), 6), round(float(along) / norm, 6)
 
 
-def starts_as(root: Path, spec: Spec, curves: dict[str, list[Any]]) -> bool:
-    """Tell whether what is built now has the norms and losses that these `curves` have at step 0.
-
-    That is all by which a record with no description can be checked.
-    """
+def first_row(root: Path, spec: Spec) -> dict[str, float]:
+    """Compute the norms and losses that a run would have at step 0."""
     with isolated(root, spec), redirect_stdout(io.StringIO()), torch.no_grad():
         model, problem = make_model(spec)
         row = squared_norms(decayed_parameters(spec, model).items())
         if problem:
             row |= spec.task_class()(spec, model.eval(), problem, _CPU).measure(final=False)
-    row = {name: value for name, value in row.items() if not name.endswith("_acc")}
+    return {name: value for name, value in row.items() if not name.endswith("_acc")}
+
+
+def starts_as(row: dict[str, float], curves: dict[str, list[Any]]) -> bool:
+    """Tell whether `curves` begin with this `row`. It checks a record that has no `built`."""
     stored = np.array([curves.get(name, [None])[0] for name in row], float)
     # A model whose logits start at zero has the same loss on any data.
     return row.get("logit_scale") != 0 and np.allclose(stored, list(row.values()), 1e-5, 0)

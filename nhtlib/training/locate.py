@@ -12,7 +12,7 @@ from nhtlib.core.project import Project
 from nhtlib.tasks.signature import UserFunction
 from nhtlib.tasks.spec import Spec
 from nhtlib.training.fingerprint import certified_name, library_task, user_fingerprint
-from nhtlib.training.store import Built, Run, stored_run
+from nhtlib.training.store import Run, stored_run
 
 
 def locate(project: Project, specs: list[Spec]) -> list[Run]:
@@ -32,29 +32,30 @@ def is_current(run: Run) -> bool:
 
 def _by_what_is_built(project: Project, runs: list[Run]) -> list[Run]:
     """Tell apart runs of the same spec and code, by what the user's functions build just now."""
-    from nhtlib.training.built import alike, describe, starts_as  # here, because it loads PyTorch
+    from nhtlib.training.built import alike, describe, first_row, starts_as  # it loads PyTorch
 
     stored = defaultdict[str, list[Path]](list)  # by the part of a key that spec and code decide
     for path in sorted([*project.runs.glob("*.json"), *project.cache.glob("runs/*.checkpoint")]):
         stored["-".join(path.stem.split("-")[:2])].append(path)
-    described, changed = dict[str, Built](), dict[str, None]()
-    function = cache(partial(UserFunction, project.root))
+    function, changed = cache(partial(UserFunction, project.root)), dict[str, None]()
+    built_of, row_of = (cache(partial(each, project.root)) for each in (describe, first_row))
+    builders: dict[str, Spec] = {}
 
     def place(run: Run) -> Run:
         spec, given = run.spec, run.spec.fields
         if spec.user_code == (spec.task,):  # runs that differ only in their training build the same
-            asked = ("task", "seed", "init_scale", *function(spec.task).parameters)
+            asked = ("task", "seed", "init_scale", "decayed", *function(spec.task).parameters)
             given = {name: given.get(name) for name in asked}
-        built = described[repr(given)] = described.get(repr(given)) or describe(project.root, spec)
-        if (exact := replace(run, built=built)).record.exists():
+        spec = builders.setdefault(repr(given), spec)
+        if run.record_state() == "intact" and starts_as(row_of(spec), run.read_record()["curves"]):
+            return run  # a record with no description of what was built
+        if (exact := replace(run, built=(built := built_of(spec)))).record.exists():
             return exact
         for path in stored[run.key]:
             with suppress(NhtError):  # a checkpoint, or a damaged record
                 its = stored_run(project, path).built
                 if its and its.machine != built.machine and alike(its, built):
                     return replace(run, built=its)
-                if not its and starts_as(project.root, spec, run.read_record()["curves"]):
-                    return run
         if any(path.stem != exact.key for path in stored[run.key]):
             changed[" and ".join(spec.user_code)] = None
         return exact
