@@ -38,7 +38,8 @@ def _by_what_is_built(project: Project, runs: list[Run]) -> list[Run]:
     for path in sorted([*project.runs.glob("*.json"), *project.cache.glob("runs/*.checkpoint")]):
         stored["-".join(path.stem.split("-")[:2])].append(path)
     function, changed = cache(partial(UserFunction, project.root)), dict[str, None]()
-    built_of, row_of = (cache(partial(each, project.root)) for each in (describe, first_row))
+    built_of = cache(partial(describe, project.root))
+    row_of = cache(partial(first_row, project.root))
     builders: dict[str, Spec] = {}
 
     def place(run: Run) -> Run:
