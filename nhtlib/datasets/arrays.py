@@ -2,9 +2,11 @@
 
 import zlib
 from collections.abc import Iterable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import RandomState
 
 
 class Split(NamedTuple):
@@ -70,13 +72,15 @@ def groups(attributes: np.ndarray, task: str, pair: Iterable[str], values: int =
     return np.asarray(values * label.astype(np.int64) + spurious)
 
 
-def stream(purpose: str, *numbers: int) -> np.random.RandomState:
+def stream(purpose: str, *numbers: int, reuse: RandomState | None = None) -> RandomState:
     """Make an independent random generator for this `purpose`, seed and epoch.
 
     No generator lives across steps, so a resumed run needs no random state, and every device
-    sees the same batches. NumPy has frozen `RandomState`; its newer generators may change.
+    sees the same batches. NumPy has frozen `RandomState`; its newer generators may change. To
+    `reuse` an earlier one is far quicker than to make one, which shows when an epoch is short.
     """
-    return np.random.RandomState([zlib.crc32(purpose.encode()), *numbers])
+    (random := reuse or RandomState()).seed([zlib.crc32(purpose.encode()), *numbers])
+    return random
 
 
 def stand_in(task: str, size: int = 32) -> Data:
@@ -86,6 +90,13 @@ def stand_in(task: str, size: int = 32) -> Data:
         pixels = data.images.reshape(len(data.images), -1)
         return data._replace(images=pixels.take(range(size), 1, mode="wrap").astype(np.float32))
     return _ten_classes() if task == "cifar" else _grouped(len(ATTRIBUTES[task]), size)
+
+
+@cache
+def like_cifar10() -> Images:
+    """Repeat the generated images until there are as many as CIFAR-10 has."""
+    splits = zip(_ten_classes(), (50_000, 10_000), strict=True)
+    return Images(*(Split(*(np.resize(a, (n, *a.shape[1:])) for a in s)) for s, n in splits))
 
 
 def _ten_classes() -> Images:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from nhtlib.datasets.arrays import Data, like_cifar10
 from nhtlib.tasks.spec import Spec
 from nhtlib.tasks.user_code import WrongResultError, call, is_user_code, running_user_code
 from nhtlib.tasks.user_problem import Problem
@@ -46,7 +47,7 @@ class Task(ABC):
             return output
         count, shape = len(inputs), tuple(getattr(output, "shape", ()))
         if self.classes <= 2 and shape in ((count,), (count, 1)):  # the logistic loss, exactly
-            return F.pad(output.reshape(count, 1), (1, 0))
+            return F.pad(output if shape[1:] else output[:, None], (1, 0))
         if len(shape) != 2 or shape[0] != count or shape[1] < self.classes:
             found = f"shape {shape}" if shape else f"a {type(output).__name__}"
             problem = f"its model gives {found}, not logits of shape {count, self.classes}."
@@ -100,12 +101,17 @@ def own_model(spec: Spec) -> str:
     return name if is_user_code(name := spec.fields.get("model", spec.task)) else ""
 
 
-def make_model(spec: Spec) -> tuple[nn.Module, Problem | None]:
-    """Build the run's initial model on the CPU, with its `Problem` if the task is a user's own."""
+def make_model(spec: Spec, data: Data | None = None) -> tuple[nn.Module, Problem | None]:
+    """Build the run's initial model on the CPU, with its `Problem` if the task is a user's own.
+
+    Without `data`, a task that asks for CIFAR-10 gets generated images in its shape. The edition
+    is in the run's key already, so stored runs are found with no data set on disk.
+    """
     seed_generators(spec.seed)
     name, problem = own_model(spec), None
     if name == spec.task:
-        if not isinstance(problem := call(name, spec.fields), Problem):
+        given = spec.fields | ({"cifar10": data or like_cifar10()} if spec.source else {})
+        if not isinstance(problem := call(name, given), Problem):
             raise WrongResultError(name, f"it must return a Problem, not {problem!r:.60}.")
         model = problem.model
     elif name:

@@ -3,6 +3,8 @@
 import math
 import zlib
 from collections.abc import Iterator
+from contextlib import nullcontext
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -33,8 +35,10 @@ class Trainer:
         self.spec, self.device = spec, device
         self.precision = precision_on(device, spec.precision)
         configure(device, self.precision, lenient=bool(spec.user_code))
+        in_bf16 = partial(torch.autocast, device.type, torch.bfloat16, cache_enabled=False)
+        self._autocast: Any = in_bf16 if self.precision == "bf16" else nullcontext
         # Models are initialised on the CPU and then moved, so every device starts alike.
-        self.model, problem = make_model(spec)
+        self.model, problem = make_model(spec, data)
         self.task = spec.task_class()(spec, self.model, problem or data, device)
         self.status: Literal["running", "finished", "diverged"] = "running"
         self.step, self.summed_lr = 0, 0.0
@@ -47,7 +51,10 @@ class Trainer:
 
         # A CUDA graph replays fixed addresses, so what varies by step is copied into these.
         self._draws = torch.from_numpy(self.task.draw(0)[0]).to(device)
+        self._slices = self._draws.split(self.task.slice_size, dim=1)
+        self._weight = torch.ones((), device=device) / self._draws.shape[1]  # of each example
         self._totals = torch.zeros(2, dtype=torch.float64, device=device)  # loss, right answers
+        self._each_total = self._totals.unbind()
         self.update = Replayed(self._update, device, self.optimiser.can_be_recorded)
 
     def train(self) -> Iterator[None]:
@@ -76,26 +83,24 @@ class Trainer:
 
     def _update(self) -> None:
         """One step of the optimiser. Nothing here reads a value back from the device."""
-        slices = self._draws.split(self.task.slice_size, dim=1)
-        shares = spread(self._gradients, slices, self.task.threads)
-        gradients, tally = next(shares)
-        totals = self._totals + tally
+        shares = spread(self._gradients, self._slices, self.task.threads)
+        gradients, *tallies = next(shares)
         for more, tally in shares:
             gradients = torch._foreach_add(gradients, more)
-            totals += tally
+            tallies.append(tally)
         self.optimiser.step(gradients)
-        self._totals.copy_(totals)  # last, so that a step that fails halfway leaves no trace
+        for tally in tallies:  # last, so that a step that fails halfway leaves no trace
+            torch._foreach_add_(self._each_total, tally)
 
-    def _gradients(self, draws: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
+    def _gradients(self, draws: Tensor) -> tuple[tuple[Tensor, ...], list[Tensor]]:
         """Return a slice's share of the batch's gradient, and its summed loss and right answers."""
         x, y = self.task.batch(draws)
-        bf16 = self.precision == "bf16"
-        with torch.autocast(self.device.type, torch.bfloat16, bf16, cache_enabled=False):
+        with self._autocast():
             logits = self.task.logits(x)
         loss = F.cross_entropy(logits.float(), y, reduction="sum")
-        mean = loss / self._draws.shape[1]
-        gradients = torch.autograd.grad(mean, self.optimiser.parameters, allow_unused=True)
-        return gradients, torch.stack([loss.detach(), (logits.argmax(1) == y).sum()])
+        weights = self.optimiser.parameters
+        gradients = torch.autograd.grad(loss, weights, self._weight, allow_unused=True)
+        return gradients, [loss.detach(), (logits.argmax(1) == y).count_nonzero()]
 
     @torch.no_grad()
     def _evaluate(self) -> None:

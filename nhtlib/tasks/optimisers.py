@@ -62,7 +62,7 @@ def _make(spec: Spec, parameters: list[nn.Parameter], weight_decay: float) -> An
     if spec.optimizer == "adam":
         return torch.optim.Adam(parameters, spec.lr, betas, spec.eps, weight_decay)
     if spec.optimizer == "sgd":
-        return torch.optim.SGD(parameters, spec.lr, spec.momentum, weight_decay=weight_decay)
+        return LeanSGD(parameters, spec, weight_decay)
 
     name = spec.optimizer  # a user's own
     made = call(name, spec.fields | {"weight_decay": weight_decay, "betas": betas}, parameters)
@@ -115,3 +115,31 @@ class FusedAdamW:
         for ours, saved in zip(self._moments, state, strict=True):
             for tensor, value in zip(ours, saved, strict=True):
                 tensor.copy_(value)
+
+
+class LeanSGD:
+    """The arithmetic of `torch.optim.SGD`, bit for bit, without its bookkeeping.
+
+    On a small network that takes a fifth of a step. PyTorch's fused kernel rounds otherwise.
+    """
+
+    def __init__(self, params: list[nn.Parameter], spec: Spec, weight_decay: float) -> None:
+        self.param_groups = [{"lr": spec.lr, "weight_decay": weight_decay}]
+        self._rows = [(p, p.detach(), torch.zeros_like(p)) for p in params]
+        # A Python number would be converted to a tensor again at each use.
+        wide = torch.promote_types(params[0].dtype, torch.float32)
+        self._momentum = torch.tensor(spec.momentum, dtype=wide)
+
+    def step(self) -> None:
+        lr, decay = self.param_groups[0]["lr"], self.param_groups[0]["weight_decay"]
+        for parameter, weights, velocity in self._rows:
+            if (gradient := parameter.grad) is not None:
+                velocity.mul_(self._momentum).add_(gradient.add(weights, alpha=decay))
+                weights.add_(velocity, alpha=-lr)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"state": {n: {"momentum_buffer": row[2]} for n, row in enumerate(self._rows)}}
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        for number, state in saved["state"].items():
+            self._rows[number][2].copy_(state["momentum_buffer"])

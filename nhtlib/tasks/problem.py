@@ -23,16 +23,17 @@ class ProblemTask(Task):
         super().__init__(spec, model, problem, device)
         self.classes = 1 + max(int(y.max()) for _, y in self.sets.values())
         self.eval_every, self.size = spec.eval_every, len(problem.train[1])
+        self._random = stream("batches")
         self.slice_size = min(spec.batch_size, self.size)
         self.steps_per_epoch = math.ceil(self.size / self.slice_size)
 
     def draw(self, epoch: int) -> np.ndarray:
-        order = stream("batches", self.spec.seed, epoch).permutation(self.size)
+        order = stream("batches", self.spec.seed, epoch, reuse=self._random).permutation(self.size)
         return np.resize(order, (self.steps_per_epoch, 1, self.slice_size))
 
     def batch(self, draws: Tensor) -> tuple[Tensor, Tensor]:
-        x, y = self.sets["train"]
-        return x.index_select(0, draws[0]), y.index_select(0, draws[0])
+        (x, y), rows = self.sets["train"], draws[0]
+        return x.index_select(0, rows), y.index_select(0, rows)
 
     def evaluates_at(self, step: int) -> bool:
         return step % self.eval_every == 0

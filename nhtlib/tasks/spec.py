@@ -153,6 +153,16 @@ class ProblemSpec(Spec):
 
         return ProblemTask
 
+    @property
+    def source(self) -> Source | None:
+        """A function that has the parameter `cifar10` gets the edition that the sweep names."""
+        return Source("cifar", self.fields["cifar10"]) if "cifar10" in self.fields else None
+
+    @model_validator(mode="after")
+    def _has_images(self) -> Self:
+        check_edition("cifar", str(dict(self.arguments).get("cifar10", "official")))
+        return self
+
 
 class ModularSpec(Spec):
     """(a + b) mod p, or another operation, learnt by a one-layer transformer."""

@@ -141,7 +141,7 @@ def collect(runs: list[Run], profile: str) -> Results:
         varied=[name for name in fields if len({spec.fields.get(name) for spec in specs}) > 1],
         profile=profile,
         paper_scale=all(spec.at_paper_scale for spec in specs),
-        stand_in=any(getattr(spec, "edition", None) == "stand-in" for spec in specs),
+        stand_in=any(spec.source and spec.source.name == "stand-in" for spec in specs),
         _stored={run.key: run for run in runs},
     )
 
@@ -194,7 +194,8 @@ def _scale(runs: pd.DataFrame) -> str:
         return joint.join(words) if few else f"{words[0]} to {words[-1]}"
 
     kind = spec_type(runs["task"].iloc[0])
-    size = re.sub(r"\{(\w+)\}", lambda name: each(name[1]), kind.SCALE)
+    own_data = "{data}; " if runs["data"].any() and "{data}" not in kind.SCALE else ""
+    size = re.sub(r"\{(\w+)\}", lambda name: each(name[1]), own_data + kind.SCALE)
     for name in ("optimizer", "init_scale"):
         if set(runs[name]) != {kind.model_fields[name].default}:
             size += f"; {name} {each(name)}"

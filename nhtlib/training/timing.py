@@ -13,7 +13,7 @@ from typing import Any
 
 from nhtlib.core.errors import NhtError
 from nhtlib.datasets.arrays import stand_in
-from nhtlib.tasks.spec import ImageSpec, Spec, make_spec
+from nhtlib.tasks.spec import TASKS, ImageSpec, Spec, make_spec
 from nhtlib.tasks.user_code import running_user_code
 from nhtlib.training.compute import worker_environment
 from nhtlib.training.store import Run
@@ -72,7 +72,7 @@ def _core_flops(root: Path, fields: dict[str, Any]) -> float:
     spec = make_spec(fields)
     share = min(1, _MOST_FLOPS / spec.step_flops(), _MOST_EXAMPLES / spec.batch_size)
     spec = make_spec(fields | {"batch_size": math.ceil(share * spec.batch_size)})
-    data = stand_in(spec.task, spec.source.size) if spec.source else None
+    data = stand_in(spec.task, spec.source.size) if spec.source and spec.task in TASKS else None
     with running_user_code(root, spec.user_code):
         trainer = Trainer(spec, data, torch.device("cpu"))
         step = seconds(trainer.update)
