@@ -98,8 +98,10 @@ class Trainer:
         with self._autocast():
             logits = self.task.logits(x)
         loss = F.cross_entropy(logits.float(), y, reduction="sum")
-        weights = self.optimiser.parameters
-        gradients = torch.autograd.grad(loss, weights, self._weight, allow_unused=True)
+        # This is `torch.autograd.grad` with `allow_unused`, less its checks of its arguments.
+        gradients = torch.autograd.Variable._execution_engine.run_backward(
+            (loss,), (self._weight,), False, False, self.optimiser.parameters, True, False
+        )
         return gradients, [loss.detach(), (logits.argmax(1) == y).count_nonzero()]
 
     @torch.no_grad()

@@ -21,8 +21,9 @@ class Optimiser:
         spared = [
             p for name, p in model.named_parameters() if p.requires_grad and name not in named
         ]
-        self.parameters = [*decayed, *spared]
+        self.parameters = (*decayed, *spared)
         self.can_be_recorded = spec.optimizer == "adamw" and not spec.user_code  # as a CUDA graph
+        self._may_be_fused = spec.optimizer != "sgd"
         parts = ((decayed, spec.weight_decay), (spared, 0.0))
         self.parts = [_make(spec, parameters, decay) for parameters, decay in parts if parameters]
 
@@ -41,7 +42,11 @@ class Optimiser:
         """Update `parameters`, given the gradient of each, or None for one that was not used."""
         for parameter, gradient in zip(self.parameters, gradients, strict=True):
             # A fused kernel walks through memory, so both must store their numbers in one order.
-            if gradient is not None and gradient.stride() != parameter.stride():
+            if (
+                self._may_be_fused
+                and gradient is not None
+                and gradient.stride() != parameter.stride()
+            ):
                 gradient = torch.empty_like(parameter).copy_(gradient)
             parameter.grad = gradient
         for part in self.parts:
@@ -132,10 +137,11 @@ class LeanSGD:
 
     def step(self) -> None:
         lr, decay = self.param_groups[0]["lr"], self.param_groups[0]["weight_decay"]
-        for parameter, weights, velocity in self._rows:
-            if (gradient := parameter.grad) is not None:
-                velocity.mul_(self._momentum).add_(gradient.add(weights, alpha=decay))
-                weights.add_(velocity, alpha=-lr)
+        if used := [(p.grad, *rest) for p, *rest in self._rows if p.grad is not None]:
+            gradients, weights, velocities = zip(*used, strict=True)
+            torch._foreach_mul_(velocities, self._momentum)
+            torch._foreach_add_(velocities, torch._foreach_add(gradients, weights, alpha=decay))
+            torch._foreach_add_(weights, velocities, alpha=-lr)
 
     def state_dict(self) -> dict[str, Any]:
         return {"state": {n: {"momentum_buffer": row[2]} for n, row in enumerate(self._rows)}}
