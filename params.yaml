@@ -141,6 +141,141 @@ emergence:
       weight_decay: [0.1, 0.3, 1]
 
 faint_cue:
+  ratio_sweep:
+    task: notebooks/tasks/boolean.py:boolean_cue
+    optimizer: sgd
+    lr: 0.3
+    weight_decay: 0.002
+    margins: true
+    eval_every: 500
+    structure:
+      - "a ^ b"
+      - "(a & b) | (~a & c)"
+      - "a ^ b ^ c"
+      - "a ^ b ^ c ^ d"
+      - "(a & b) ^ c"
+      - "(a & b) | (c & d)"
+    ratio: [0.5, 0.7, 0.85, 1, 1.3, 2]
+  cheap_sweep:
+    task: notebooks/tasks/boolean.py:boolean_cue
+    optimizer: notebooks/tasks/boolean.py:sgd
+    lr: 0.3
+    weight_decay: 0.002
+    structure: ["a ^ b", "a ^ b ^ c"]
+    ratio: 0.5
+    cue_rate: [1, 0.0625]
+  cheap_decay_sweep:
+    task: notebooks/tasks/boolean.py:boolean_cue
+    optimizer: notebooks/tasks/boolean.py:sgd
+    lr: 0.3
+    weight_decay: 0.002
+    structure: ["a ^ b", "a ^ b ^ c"]
+    ratio: 0.5
+    cue_decay: 16
+  costly_sweep:
+    task: notebooks/tasks/boolean.py:boolean_cue
+    optimizer: notebooks/tasks/boolean.py:sgd
+    lr: 0.3
+    weight_decay: 0.002
+    structure: ["a ^ b", "a ^ b ^ c"]
+    ratio: 2
+    cue_rate: [1, 16]
+  costly_decay_sweep:
+    task: notebooks/tasks/boolean.py:boolean_cue
+    optimizer: notebooks/tasks/boolean.py:sgd
+    lr: 0.3
+    weight_decay: 0.002
+    structure: ["a ^ b", "a ^ b ^ c"]
+    ratio: 2
+    cue_decay: 0.0625
+  slow_near_sweep:
+    task: notebooks/tasks/boolean.py:boolean_cue
+    optimizer: notebooks/tasks/boolean.py:sgd
+    lr: 0.1
+    weight_decay: 0.001
+    momentum: 0.9
+    structure: ["a ^ b", "a ^ b ^ c"]
+    ratio: 0.5
+    cue_decay: [1.96, 5.76, 9]
+    steps: 12000
+    eval_every: 120
+  slow_far_sweep:
+    task: notebooks/tasks/boolean.py:boolean_cue
+    optimizer: notebooks/tasks/boolean.py:sgd
+    lr: 0.1
+    weight_decay: 0.001
+    momentum: 0.9
+    structure: ["a ^ b", "a ^ b ^ c"]
+    ratio: 0.5
+    cue_decay: [16, 36, 64]
+    steps: 4000
+    eval_every: 40
+  middle_near_sweep:
+    task: notebooks/tasks/boolean.py:boolean_cue
+    optimizer: notebooks/tasks/boolean.py:sgd
+    lr: 0.2
+    weight_decay: 0.00125
+    momentum: 0.9
+    structure: ["a ^ b", "a ^ b ^ c"]
+    ratio: 0.5
+    cue_decay: [1.96, 5.76, 9]
+    steps: 4800
+    eval_every: 48
+  middle_far_sweep:
+    task: notebooks/tasks/boolean.py:boolean_cue
+    optimizer: notebooks/tasks/boolean.py:sgd
+    lr: 0.2
+    weight_decay: 0.00125
+    momentum: 0.9
+    structure: ["a ^ b", "a ^ b ^ c"]
+    ratio: 0.5
+    cue_decay: [16, 36, 64]
+    steps: 1600
+    eval_every: 16
+  fast_near_sweep:
+    task: notebooks/tasks/boolean.py:boolean_cue
+    optimizer: notebooks/tasks/boolean.py:sgd
+    lr: 0.4
+    weight_decay: 0.0025
+    momentum: 0.9
+    structure: ["a ^ b", "a ^ b ^ c"]
+    ratio: 0.5
+    cue_decay: [1.96, 5.76, 9]
+    steps: 1200
+    eval_every: 12
+  fast_far_sweep:
+    task: notebooks/tasks/boolean.py:boolean_cue
+    optimizer: notebooks/tasks/boolean.py:sgd
+    lr: 0.4
+    weight_decay: 0.0025
+    momentum: 0.9
+    structure: ["a ^ b", "a ^ b ^ c"]
+    ratio: 0.5
+    cue_decay: [16, 36, 64]
+    steps: 400
+    eval_every: 4
+  no_momentum_near_sweep:
+    task: notebooks/tasks/boolean.py:boolean_cue
+    optimizer: notebooks/tasks/boolean.py:sgd
+    lr: 1
+    weight_decay: 0.002
+    momentum: 0
+    structure: ["a ^ b", "a ^ b ^ c"]
+    ratio: 0.5
+    cue_decay: [1.96, 5.76, 9]
+    steps: 6000
+    eval_every: 60
+  no_momentum_far_sweep:
+    task: notebooks/tasks/boolean.py:boolean_cue
+    optimizer: notebooks/tasks/boolean.py:sgd
+    lr: 1
+    weight_decay: 0.002
+    momentum: 0
+    structure: ["a ^ b", "a ^ b ^ c"]
+    ratio: 0.5
+    cue_decay: [16, 36, 64]
+    steps: 2000
+    eval_every: 20
   sgd_sweep:
     task: notebooks/tasks/cue.py:faint_cue
     optimizer: sgd

@@ -65,3 +65,7 @@ notebooks/tasks/cue.py:faint_cue:   # ours, not the paper's; the same in the pap
   seed: [10, 11, 12]                # seeds 0 and 1 went into designing the task
   steps: 14000
   batch_size: 256
+
+notebooks/tasks/boolean.py:boolean_cue:
+  seed: [20, 21, 22, 23, 24]        # seeds 0 to 2 went into designing these tasks
+  steps: 3500

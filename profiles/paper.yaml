@@ -49,3 +49,7 @@ notebooks/tasks/cue.py:faint_cue:   # ours, not the paper's
   seed: [10, 11, 12]
   steps: 14000
   batch_size: 256
+
+notebooks/tasks/boolean.py:boolean_cue:
+  seed: [20, 21, 22, 23, 24]        # seeds 0 to 2 went into designing these tasks
+  steps: 3500

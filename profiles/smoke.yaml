@@ -53,3 +53,7 @@ notebooks/tasks/cue.py:faint_cue:
   seed: 10
   steps: 150
   batch_size: 64
+
+notebooks/tasks/boolean.py:boolean_cue:
+  seed: 20
+  steps: 150
