@@ -31,6 +31,7 @@ stages:
       separation: 10_separation
       emergence: 11_emergence
       faint_cue: 14_faint_cue
+      geometry: 17_geometry
       pretrained: 15_pretrained
     do:
       cmd: python -m nhtlib.pipeline notebook ${key}
@@ -143,4 +144,5 @@ plots:
   - reports/curves/celeba.csv: *curves
   - reports/curves/emergence.csv: *curves
   - reports/curves/faint_cue.csv: *curves
+  - reports/curves/geometry.csv: *curves
   - reports/curves/pretrained.csv: *curves

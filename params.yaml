@@ -394,6 +394,121 @@ faint_cue:
   cifar_cue_sweep: {task: cifar, blank_images: true}
   cifar_structure_sweep: {task: cifar, rho: 0.1}
 
+geometry:
+  sgd_sweep:
+    task: notebooks/tasks/spread.py:spread_cue
+    optimizer: sgd
+    lr: 0.3
+    weight_decay: 0.002
+    norm: l2
+    size: [0.25, 0.33, 0.42, 0.55, 0.7, 0.9]
+    inputs: [1, 4, 16, 64]
+  adamw_sweep:
+    task: notebooks/tasks/spread.py:spread_cue
+    optimizer: adamw
+    lr: 0.01
+    weight_decay: 0.5
+    norm: l1
+    size: [0.25, 0.33, 0.42, 0.55, 0.7, 0.9]
+    inputs: [1, 4, 16, 64]
+  adam_sweep:
+    task: notebooks/tasks/spread.py:spread_cue
+    optimizer: adam
+    lr: 0.01
+    weight_decay: 0.002
+    norm: l2
+    size: [0.25, 0.35, 0.5, 0.7]
+    inputs: [1, 8, 64]
+  lion_sweep:
+    task: notebooks/tasks/spread.py:spread_cue
+    optimizer: notebooks/tasks/optimisers.py:lion
+    lr: 0.003
+    weight_decay: 1.5
+    norm: l1
+    size: [0.25, 0.35, 0.5, 0.7]
+    inputs: [1, 8, 64]
+  muon_sweep:
+    task: notebooks/tasks/spread.py:spread_cue
+    optimizer: notebooks/tasks/optimisers.py:muon
+    lr: 0.02
+    weight_decay: 0.25
+    norm: l2
+    size: [0.25, 0.35, 0.5, 0.7]
+    inputs: [1, 8, 64]
+  sgd_copies_sweep:
+    task: notebooks/tasks/spread.py:spread_cue
+    optimizer: sgd
+    lr: 0.3
+    weight_decay: 0.002
+    copies: 16
+    size: [0.25, 0.33, 0.42, 0.55, 0.7, 0.9]
+  adamw_copies_sweep:
+    task: notebooks/tasks/spread.py:spread_cue
+    optimizer: adamw
+    lr: 0.01
+    weight_decay: 0.5
+    copies: 16
+    size: [0.55, 0.9, 1.5, 2.5, 4, 7]
+  pixels_sgd_design_sweep:
+    task: notebooks/tasks/pixels.py:faint_pixels
+    optimizer: sgd
+    lr: 0.05
+    weight_decay: 0.005
+    seed: [0, 1, 2]
+    network: [mlp, simple_cnn]
+    diffuse: [false, true]
+    amplitude: [0.03, 0.05, 0.07, 0.1, 0.15]
+  pixels_sgd_frame_design_sweep:
+    task: notebooks/tasks/pixels.py:faint_pixels
+    optimizer: sgd
+    lr: 0.05
+    weight_decay: 0.005
+    seed: [0, 1, 2]
+    frame: true
+    diffuse: [false, true]
+    amplitude: [0.01, 0.02, 0.03, 0.05, 0.1]
+  pixels_adamw_design_sweep:
+    task: notebooks/tasks/pixels.py:faint_pixels
+    optimizer: adamw
+    lr: 0.005
+    weight_decay: 0.5
+    seed: [0, 1, 2]
+    network: [mlp, simple_cnn]
+    diffuse: [false, true]
+    amplitude: [0.03, 0.05, 0.07, 0.1, 0.15]
+  pixels_adamw_frame_design_sweep:
+    task: notebooks/tasks/pixels.py:faint_pixels
+    optimizer: adamw
+    lr: 0.005
+    weight_decay: 0.5
+    seed: [0, 1, 2]
+    frame: true
+    diffuse: [false, true]
+    amplitude: [0.01, 0.02, 0.03, 0.05, 0.1]
+  imperfect_sweep:
+    task: notebooks/tasks/imperfect.py:imperfect_cue
+    optimizer: sgd
+    lr: 0.3
+    weight_decay: [0.0003, 0.001, 0.003]
+    rho: 0.9
+    examples: [128, 256, 512, 1024, 2048, 4096]
+  imperfect_control_sweep:
+    task: notebooks/tasks/imperfect.py:imperfect_cue
+    optimizer: sgd
+    lr: 0.3
+    weight_decay: [0.001, 0.003, 0.01]
+    rho: 1
+    examples: [128, 4096]
+  cifar_sgd_sweep:
+    task: cifar
+    optimizer: sgd
+    lr: 0.03
+    weight_decay: [0.001, 0.003]
+    repeat: {weight_decay: [0.001]}
+  cifar_adamw_sweep:
+    task: cifar
+    weight_decay: [0.1, 0.3]
+
 pretrained:
   sweep:
     task: head

@@ -69,3 +69,21 @@ notebooks/tasks/cue.py:faint_cue:   # ours, not the paper's; the same in the pap
 notebooks/tasks/boolean.py:boolean_cue:
   seed: [20, 21, 22, 23, 24]        # seeds 0 to 2 went into designing these tasks
   steps: 3500
+
+notebooks/tasks/spread.py:spread_cue:
+  seed: [20, 21, 22, 23, 24]
+  steps: 1500
+  eval_every: 250
+
+notebooks/tasks/pixels.py:faint_pixels:
+  seed: [20, 21, 22, 23, 24]
+  cifar10: official
+  steps: 2000
+  batch_size: 64
+  schedule: cosine
+  eval_every: 500
+
+notebooks/tasks/imperfect.py:imperfect_cue:
+  seed: [20, 21, 22, 23, 24]
+  steps: 4000
+  eval_every: 250

@@ -57,3 +57,17 @@ notebooks/tasks/cue.py:faint_cue:
 notebooks/tasks/boolean.py:boolean_cue:
   seed: 20
   steps: 150
+
+notebooks/tasks/spread.py:spread_cue:
+  seed: 20
+  steps: 50
+
+notebooks/tasks/pixels.py:faint_pixels:
+  seed: 20
+  cifar10: stand-in
+  steps: 10
+  batch_size: 32
+
+notebooks/tasks/imperfect.py:imperfect_cue:
+  seed: 20
+  steps: 50
