@@ -98,3 +98,23 @@ def ranked(table: pd.DataFrame, least: float) -> float:
         if (spearman(places, ranks) >= abs(least)) != holds:
             break
     return float(margin if holds else -margin)
+
+
+def auroc(score: ArrayLike, positive: ArrayLike, weight: ArrayLike) -> float:
+    """Return the weighted chance that a positive outscores a negative. A tie counts half."""
+    rank = np.unique(np.asarray(score, float), return_inverse=True)[1]
+    positive, weight = np.asarray(positive, bool), np.asarray(weight, float)
+    yes, no = (np.bincount(rank, weight * side) for side in (positive, ~positive))
+    pairs = yes.sum() * no.sum()
+    return float(yes @ (no.cumsum() - no / 2) / pairs) if pairs else math.nan
+
+
+def conflict_margin(runs: pd.DataFrame) -> pd.Series:
+    """Return each run's mean margin with the cue flipped, over its mean training margin.
+
+    A set's mean margin is its loss against the opposite labels, less its loss against its own.
+    """
+    conflict, train = (
+        runs[f"opposite_{s}_loss"] - runs[f"{s}_loss"] for s in ("conflict", "train")
+    )
+    return conflict / train
