@@ -485,6 +485,75 @@ geometry:
     frame: true
     diffuse: [false, true]
     amplitude: [0.01, 0.02, 0.03, 0.05, 0.1]
+  pixels_sgd_mlp_sweep:
+    task: notebooks/tasks/pixels.py:faint_pixels
+    optimizer: sgd
+    lr: 0.05
+    weight_decay: 0.005
+    network: mlp
+    amplitude: 0.1
+    diffuse: [false, true]
+  pixels_adamw_mlp_sweep:
+    task: notebooks/tasks/pixels.py:faint_pixels
+    optimizer: adamw
+    lr: 0.005
+    weight_decay: 0.5
+    network: mlp
+    amplitude: 0.1
+    diffuse: [false, true]
+  pixels_sgd_cnn_sweep:
+    task: notebooks/tasks/pixels.py:faint_pixels
+    optimizer: sgd
+    lr: 0.05
+    weight_decay: 0.005
+    network: simple_cnn
+    amplitude: 0.05
+    diffuse: [false, true]
+  pixels_adamw_cnn_sweep:
+    task: notebooks/tasks/pixels.py:faint_pixels
+    optimizer: adamw
+    lr: 0.005
+    weight_decay: 0.5
+    network: simple_cnn
+    amplitude: 0.05
+    diffuse: [false, true]
+  pixels_sgd_frame_sweep:
+    task: notebooks/tasks/pixels.py:faint_pixels
+    optimizer: sgd
+    lr: 0.05
+    weight_decay: 0.005
+    frame: true
+    amplitude: 0.01
+    diffuse: [false, true]
+  pixels_adamw_frame_sweep:
+    task: notebooks/tasks/pixels.py:faint_pixels
+    optimizer: adamw
+    lr: 0.005
+    weight_decay: 0.5
+    frame: true
+    amplitude: 0.01
+    diffuse: [false, true]
+  pixels_sgd_no_cue_sweep:
+    task: notebooks/tasks/pixels.py:faint_pixels
+    optimizer: sgd
+    lr: 0.05
+    weight_decay: 0.005
+    network: [mlp, simple_cnn]
+    amplitude: 0
+  pixels_adamw_no_cue_sweep:
+    task: notebooks/tasks/pixels.py:faint_pixels
+    optimizer: adamw
+    lr: 0.005
+    weight_decay: 0.5
+    network: [mlp, simple_cnn]
+    amplitude: 0
+  imperfect_structure_sweep:
+    task: notebooks/tasks/imperfect.py:imperfect_cue
+    optimizer: sgd
+    lr: 0.3
+    weight_decay: [0.0003, 0.001]
+    amplitude: 0
+    examples: [512, 1024, 4096]
   imperfect_sweep:
     task: notebooks/tasks/imperfect.py:imperfect_cue
     optimizer: sgd

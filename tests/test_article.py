@@ -128,7 +128,7 @@ def test_after_a_changed_sweep_a_banner_names_what_it_no_longer_shows(copy):
     banner, _, text = filled(copy).partition("## In brief")
     assert "Do not trust this article's prose" in banner
     assert "No reduced run of the λ sweep leaves the border" in banner
-    assert '"cifar.norm_gap") is “not reproduced”. Here it is “inconclusive”' in banner
+    assert '"cifar.decay_monotone") is “reproduced”. Here it is “inconclusive”' in banner
     assert "cue" not in banner
     assert "15 of 15 runs leave a cue" in text  # which the change did not touch
 

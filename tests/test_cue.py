@@ -74,14 +74,6 @@ TENFOLD = {"weight_decay": [0.1, 0.3, 1], "lr": [0.1, 0.3, 1]}
         ("delayed_transition", SCAN | {"delay": [50, 200, NEVER, NEVER]}, True),
         ("delayed_transition", SCAN | {"delay": [50, 199, NEVER, NEVER]}, False),
         ("delayed_transition", SCAN | {"delay": [NEVER] * 4, "norm_ratio": 0.5}, None),
-        ("hierarchy_predicts", SCAN | {"delay": [50, 200, NEVER, NEVER]}, True),
-        ("hierarchy_predicts", SCAN | {"delay": [50, NEVER, NEVER, NEVER]}, False),
-        ("hierarchy_predicts", SCAN | {"delay": [NEVER] * 4}, None),
-        (
-            "hierarchy_predicts",
-            SCAN | {"delay": [NEVER, 200, 9, NEVER], "relies_at_fit": [0, 1, 1, 1]},
-            True,
-        ),
         ("delay_vs_gap", SCAN | {"delay": [900, 200, 50, NEVER]}, True),
         ("delay_vs_gap", SCAN | {"delay": [50, 200, 900, NEVER]}, False),
         ("delay_vs_gap", SCAN | {"delay": [50, NEVER, NEVER, NEVER]}, None),
@@ -99,6 +91,22 @@ TENFOLD = {"weight_decay": [0.1, 0.3, 1], "lr": [0.1, 0.3, 1]}
 )
 def test_each_rule_can_fall_either_way(rule, columns, holds):
     assert RULES[rule](runs(**columns)).holds is holds
+
+
+@pytest.mark.parametrize(
+    ("delays", "at_fit", "at_end", "holds", "first"),
+    [
+        ([50, 200, NEVER, NEVER], 1, [0, 0, 1, 1], True, True),
+        ([50, NEVER, NEVER, NEVER], 1, [0, 1, 1, 1], False, False),
+        ([NEVER] * 4, 1, 1, None, None),
+        ([NEVER, 200, 9, NEVER], [0, 1, 1, 1], [0, 0, 0, 1], True, True),
+        ([NEVER, 200, 9, NEVER], [0, 1, 1, 1], [1, 0, 0, 1], False, True),  # onto a costly cue
+    ],
+)
+def test_the_hierarchy_counts_each_run_by_where_it_ends(delays, at_fit, at_end, holds, first):
+    table = runs(**SCAN, delay=delays, relies_at_fit=at_fit, relies_at_end=at_end)
+    found = RULES["hierarchy_predicts"](table)
+    assert (found.holds, found.first) == (holds, first)
 
 
 def test_one_optimiser_that_fails_is_enough():

@@ -163,7 +163,8 @@ def test_the_commands_that_diagnose(project):
 
 
 @pytest.mark.release
-def test_the_commands_that_train_and_the_benchmark(project):
+def test_the_commands_that_train_and_the_benchmark(project, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # threads that wait on a busy core take minutes
     for name in ("Makefile", "full-size.yaml"):
         shutil.copy(ROOT / name, project.root)
     shutil.copytree(ROOT / "benchmarks", project.root / "benchmarks")

@@ -30,7 +30,7 @@ def test_the_canonical_tree_is_the_same_on_every_python():
 @pytest.mark.parametrize(
     ("file", "old", "new", "changed"),
     [
-        ("tasks/loop.py", "# V counts", "# The norm counts", set()),
+        ("tasks/loop.py", "# Models are initialised", "# They start", set()),
         ("tasks/loop.py", "The one training", "Our training", set()),
         ("tasks/loop.py", "self.step += 1", "self.step += (\n1\n)", set()),
         ("training/dispatch.py", "0.02", "0.03", set()),

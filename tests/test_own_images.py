@@ -345,7 +345,8 @@ def test_the_notebook_names_rare_groups_and_trains_each_size(project, folder):
 def test_the_notebook_learns_three_labels_and_keeps_them_as_text(project, folder):
     shown = execute(project, "image_size, sweep = 8, {'weight_decay': [0.01, 100]}")
     assert "trained from scratch" in shown
-    assert "No λ is recommended: these images cannot tell 0.01 from 100" in shown
+    assert "At λ = 0.01, every validation image is right" in shown
+    assert "No λ is recommended: these images cannot tell one from another" in shown
     page = pypandoc.convert_text(shown, "html5", "gfm")
     cells = {html.unescape(re.sub("</?span>", "", c)) for c in re.findall("<td>(.*)</td>", page)}
     assert cells >= {*LABELS, "$_\\a$"}

@@ -223,7 +223,7 @@ def test_saved_outputs_rerun_nothing_and_edited_prose_plots_or_comments_train_no
     before, records = digests(built), results(built)
     replace(built / NOTEBOOK, "The border is the shortcut.", "That is the shortcut.")
     replace(built / NOTEBOOK, "(a) Norm", "(a) Squared norm")
-    replace(built / "nhtlib/tasks/loop.py", "# V counts", "# The norm counts")
+    replace(built / "nhtlib/tasks/loop.py", "# Models are initialised", "# They start")
     assert trained(dvc(built, "repro", STAGE)) == 0
     assert results(built) == records
     changed = {name for name, digest in digests(built).items() if digest != before[name]}

@@ -94,7 +94,8 @@ def test_killed_again_and_again_it_ends_like_an_unbroken_sweep(project, unbroken
 def test_ending_the_sweep_stops_its_workers_and_loses_nothing(project, number):
     ask_for(project.root, LONG | {"seed": 0, "steps": [10, 10**7, 10**7 + 1]}, 1000)
     sweep = start(project.root, *TRAIN)
-    wait_for(lambda: len(working(project, "live")) == 2 and results(project.root))
+    ended = wait_for(lambda: results(project.root))
+    wait_for(lambda: len({path.stem for path in working(project, "live")} - ended.keys()) == 2)
     started = workers(sweep)
     sweep.send_signal(number)
     output(sweep, succeeds=False)
@@ -128,9 +129,9 @@ def test_a_run_that_is_too_large_for_memory_fails_alone(project):
 def test_two_sweeps_train_each_run_once(project, unbroken):
     ask_for(project.root, LONG)
     # Each training that ends leaves a line here.
-    with (project.root / "nhtlib/training/store.py").open("a") as source:
+    with (project.root / "nhtlib/training/weights.py").open("a") as source:
         source.write(
-            "\n_real = weights_digest\ndef weights_digest(*a):\n"
+            "\n_real = write_weights\ndef write_weights(*a):\n"
             "    with open('trainings', 'a') as log: log.write('x')\n    return _real(*a)\n"
         )
     for sweep in [start(project.root, *TRAIN) for _ in range(2)]:

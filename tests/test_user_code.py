@@ -26,6 +26,7 @@ from torch.nn import functional as F
 
 from nhtlib import NhtError
 from nhtlib.analysis import summarise
+from nhtlib.tasks.optimisers import Optimiser
 from nhtlib.tasks.spec import make_spec
 from nhtlib.tasks.user_code import running_user_code
 from nhtlib.training import count_parameters, train
@@ -68,6 +69,18 @@ def flat(classes, image_size):
 
 def table(p, features: int = 4):
     return nn.Sequential(nn.Embedding(p, features), nn.Flatten(), nn.Linear(2 * features, p))
+
+
+class Centred(nn.Linear):
+    def forward(self, x):
+        return super().forward(x - self.centre)
+
+
+def reds(cifar10) -> Problem:
+    x, y = torch.tensor(cifar10.train.images[:, 0, :4, 0] / 255).float(), cifar10.train.labels
+    net = Centred(4, 10)
+    net.centre = len(x) / 1e4
+    return Problem(net, (x, torch.tensor(y)))
 
 
 def rms(parameters, lr, alpha=0.9):
@@ -355,3 +368,33 @@ def test_new_fields_enter_a_key_only_when_they_are_used():
 def test_a_setting_that_has_no_effect_is_named(mine, capsys, fields, idle):
     grid(MODULAR | fields, {}, mine.root)
     assert re.findall(r"`(\w+)` has no effect", capsys.readouterr().err) == idle
+
+
+@pytest.mark.parametrize("momentum", [0, 0.9])
+def test_our_sgd_has_the_bits_of_pytorchs(momentum):
+    torch.manual_seed(0)
+    ours, plain = torch.nn.Linear(37, 5), torch.nn.Linear(37, 5)
+    plain.load_state_dict(ours.state_dict())
+    fields = {"optimizer": "sgd", "lr": 0.3, "momentum": momentum, "weight_decay": 0.1}
+    lean = Optimiser(make_spec(TASK | fields), ours)
+    usual = torch.optim.SGD(plain.parameters(), 0.3, momentum, weight_decay=0.1)
+    for step in range(9):
+        gradients = [torch.randn(37, 5).T, torch.randn(5) if step % 3 else None]
+        lean.step(gradients)
+        plain.weight.grad, plain.bias.grad = gradients
+        usual.step()
+    torch.testing.assert_close(ours.state_dict(), plain.state_dict(), rtol=0, atol=0)
+
+
+def test_a_task_gets_the_cifar10_that_it_names_and_is_found_without_it(mine):
+    sweep = TASK | {"task": f"{FILE}:reds", "cifar10": "stand-in"}
+    found = train(sweep, "cpu")
+    assert found.stand_in
+    assert "stand-in" in found.scale
+    assert found.model(found.runs["run"][0]).centre == 0.2  # it has 2,000 training images
+    assert key(mine, sweep | {"cifar10": "official"}) != key(mine, sweep)
+    shutil.rmtree(mine.cache)
+    assert train(sweep, "cpu").runs.equals(found.runs)
+    assert not (mine.cache / "datasets").exists()
+    with pytest.raises(NhtError, match="Did you mean 'official'"):
+        train(sweep | {"cifar10": "oficial"}, "cpu")

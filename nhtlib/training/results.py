@@ -11,6 +11,7 @@ import pandas as pd
 
 from nhtlib.core.console import say
 from nhtlib.core.errors import NhtError
+from nhtlib.datasets.cache import load, prepare
 from nhtlib.tasks.spec import Spec, spec_type
 from nhtlib.tasks.user_code import is_user_code
 from nhtlib.training.compute import compute_settings
@@ -62,8 +63,12 @@ class Results:
         if not isinstance(run, str) or run not in self._stored:
             raise NhtError(f"{run!r:.60} is not one of these runs. Give a key from runs['run'].")
         again = _aside(stored := self._stored[run])
+        images = None  # a user's task may build its model from the real ones
+        if is_user_code(stored.spec.task) and (source := stored.spec.source):
+            prepare(stored.project, source)
+            images = load(stored.project, source)
         with isolated(stored.project.root, stored.spec):
-            model = make_model(stored.spec)[0].eval()
+            model = make_model(stored.spec, images)[0].eval()
         if load_weights(stored, model):
             return model
         if stored.publishes_weights and stored.weights.exists():

@@ -65,10 +65,11 @@ def _sweeps(project: Project, given: str) -> tuple[str, str | None, dict[str, An
     return f"{section}.{only}" if only else section, None, sweeps
 
 
-def train_paper(profile: str) -> list[Results]:
-    """Return every run of the sections in `dvc.yaml`, with one `Results` for each task."""
+def train_paper(profile: str, without: Sequence[str] = ()) -> list[Results]:
+    """Return each task's `Results`, over the sections in `dvc.yaml` but those named `without`."""
     project = Project.find()
-    sections = section_runs(project, profile=profile).values()
+    names = [name for name in project.staged() if name not in without]
+    sections = section_runs(project, names, profile).values()
     runs = list({run.key: run for own in sections for run in own}.values())
     train_missing(runs, compute_settings(project))
     tasks = dict.fromkeys(run.spec.task for run in runs)
