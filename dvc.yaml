@@ -126,7 +126,7 @@ stages:
 
   picture:
     desc: Keep the README's figure in git
-    cmd: cp reports/00_article/cue.png reports/readme.png
+    cmd: cp reports/00_article/norm.png reports/readme.png
     deps: [reports/00_article]
     outs:
       - reports/readme.png: {cache: false}
