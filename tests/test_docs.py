@@ -28,7 +28,7 @@ TESTED = {
     "docs/monitor.md": ["python"] * 3,
     "docs/parameters.md": ["sh"],
     "docs/python.md": ["python"] * 6,
-    "docs/shortcuts.md": ["python"],
+    "docs/shortcuts.md": ["python"] * 2,
     "docs/verify.md": ["sh"] * 3,
 }
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
@@ -69,10 +69,15 @@ def test_your_own_task_model_optimiser_and_claim(project, monkeypatch):
     assert (run["status"], run["hidden"], run["alpha"]) == ("finished", 256, 0.99)
 
 
+def test_the_least_norm_network(capsys):
+    exec(examples("docs/shortcuts.md", "python")[0], {})
+    assert capsys.readouterr().out == "0.2 abandoned\n1 kept\n"
+
+
 def test_the_two_side_runs(project, capsys):
     """The published runs serve it."""
     shutil.copytree(ROOT / "data/runs", project.runs)
-    exec(*examples("docs/shortcuts.md", "python"), names := {})
+    exec(examples("docs/shortcuts.md", "python")[1], names := {})
     assert "0 to train" in capsys.readouterr().err
     assert (names["shortcut"] / names["real"] > 1.1).all()
 

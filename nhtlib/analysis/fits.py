@@ -28,7 +28,7 @@ class Exponent(NamedTuple):
     high: float
 
     def __str__(self) -> str:
-        return f"exponent {self.value:.2f} (95% interval {self.low:.2f} to {self.high:.2f})"
+        return f"exponent {self.value:z.2f} (95% interval {self.low:z.2f} to {self.high:z.2f})"
 
 
 def spearman(x: ArrayLike, y: ArrayLike) -> float:

@@ -195,7 +195,7 @@ def _scale(runs: pd.DataFrame) -> str:
         values = sorted(set(runs[name]))
         words = [_OPERATIONS.get(v, v) if isinstance(v, str) else f"{v:,.10g}" for v in values]
         few = len(words) < 4 or isinstance(values[0], str)
-        joint = " or " if name == "backbone" else "/"  # their names have slashes
+        joint = " or " if "/" in "".join(words) else "/"
         return joint.join(words) if few else f"{words[0]} to {words[-1]}"
 
     kind = spec_type(runs["task"].iloc[0])
