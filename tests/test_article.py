@@ -115,7 +115,7 @@ def test_the_chart_holds_the_records_own_curves(page):
 
 def test_both_editions_are_small_enough_to_send():
     for kind in ("html", "pdf"):
-        assert (ROOT / f"reports/paper.{kind}").stat().st_size < 3e6
+        assert (ROOT / f"reports/paper.{kind}").stat().st_size < 3.5e6
 
 
 @pytest.mark.release

@@ -221,7 +221,8 @@ def judge(sweep, where=None, **values):
 
 def test_runs_that_behave_as_the_paper_says_pass_every_claim():
     found = {f.claim: f.holds for frame, rules in JUDGES.values() for f in rules(frame)}
-    elsewhere = ("theory.", "practice.", "cue.", "pretrained.")  # each has a file of its own
+    # Each of these has a file of its own.
+    elsewhere = ("theory.", "practice.", "cue.", "margin.", "geometry.", "pretrained.")
     assert found == {name: True for name in CLAIMS if not name.startswith(elsewhere)}
 
 

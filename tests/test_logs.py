@@ -299,7 +299,7 @@ NAMES = {
 def test_a_changed_log_gives_the_same_events_or_a_question(names, order, columns, scales, clock):
     every, start, stretch = clock
     log = LOG.assign(step=stretch * LOG["step"], sq_norm=1e6 * LOG["sq_norm"])
-    log[["train_acc", "val_acc"]] *= scales
+    log[["train_acc", "val_acc"]] *= list(scales)
     log = log.iloc[[n for n in order if n % every == start % every], columns].rename(columns=names)
     try:
         found = diagnose(log)

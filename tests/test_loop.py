@@ -26,7 +26,7 @@ def test_training_follows_plain_adamw_with_a_cosine_schedule(fields, decayed):
     # The large eps keeps Adam from amplifying the rounding in gradients that are exactly zero.
     options = {"schedule": "cosine", "weight_decay": 3.0, "eps": 1e-4, "decayed": decayed}
     ours = trainer(fields | options)
-    ours.task.slice_size = 24  # uneven slices must add up to the whole batch
+    ours._slices = ours._draws.split(24, dim=1)  # uneven slices must add up to the whole batch
     plain = plain_cnn(4) if fields is CIFAR else PlainTransformer(11, 16)
     plain.load_state_dict(ours.model.state_dict())
     counted = [p for p in plain.parameters() if decayed == "all" or p.ndim > 1]
@@ -157,7 +157,7 @@ def test_more_threads_change_no_bit_even_if_they_come_and_go(fields, precision):
         lambda layer, *_: used[layer.training].add(threading.get_ident())
     )
     for running in (alone, spread):
-        running.task.slice_size, running.task.eval_slice = 37, 7
+        running._slices, running.task.eval_slice = running._draws.split(37, dim=1), 7
     while spread.status == "running":
         spread.task.threads = 3 - spread.step % 3
         advance(spread)

@@ -81,7 +81,8 @@ def test_the_reports_were_built_from_this_source(tmp_path):
     replace(tmp_path / "build/notebooks/01_theory.ipynb", "theory", "Theory")
     replace(tmp_path / "nhtlib/diagnosis/findings.py", "diagnose", "Diagnose")  # no stage's concern
     (tmp_path / "reports/readme.png").unlink()
-    assert {stage for stage, _ in stale(tmp_path)} == {"paper", "section@theory", "picture"}
+    affected = {"paper", "prepare", "section@theory", "picture"}
+    assert {stage for stage, _ in stale(tmp_path)} == affected
 
 
 def test_every_claim_is_judged_on_the_published_runs():

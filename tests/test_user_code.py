@@ -71,6 +71,10 @@ def table(p, features: int = 4):
     return nn.Sequential(nn.Embedding(p, features), nn.Flatten(), nn.Linear(2 * features, p))
 
 
+def rms(parameters, lr, alpha=0.9):
+    return torch.optim.RMSprop(parameters, 2 * lr, alpha)
+
+
 class Centred(nn.Linear):
     def forward(self, x):
         return super().forward(x - self.centre)
@@ -81,10 +85,6 @@ def reds(cifar10) -> Problem:
     net = Centred(4, 10)
     net.centre = len(x) / 1e4
     return Problem(net, (x, torch.tensor(y)))
-
-
-def rms(parameters, lr, alpha=0.9):
-    return torch.optim.RMSprop(parameters, 2 * lr, alpha)
 """
 
 
@@ -225,7 +225,7 @@ def test_a_sweep_gives_curves_and_models_and_verifies(mine, capsys):
 @pytest.mark.parametrize(
     ("file", "old", "new", "retrains"),
     [
-        (FILE, "randn(200", "randn(201", True),
+        (FILE, "x[:64], y[:64]", "x[:63], y[:63]", True),
         (FILE, "import torch\n", "import torch  # a comment\n", False),
         ("notebooks/tasks/sizes.py", "4", "5", True),
         ("notebooks/tasks/other.py", "1", "2", False),

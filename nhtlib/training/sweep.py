@@ -86,6 +86,7 @@ def grid(
     roles = [role for role in _SUPPLIED if role in fields and role in kind.names()]
     own = (name for role in roles for name in _values(role, fields[role]) if is_user_code(name))
     functions = {name: UserFunction(root or Path(), name) for name in own}
+    functions |= {f.name: f for f in functions.values()}  # as a spec spells them
     names = [*kind.names(), *(name for f in functions.values() for name in f.parameters)]
     for name in (*fields, *resnet):
         if name not in (*names, "seeds", "repeat"):
