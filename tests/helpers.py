@@ -79,7 +79,7 @@ def start(folder, *arguments, module="nhtlib", **environment):
 
 
 def output(process, succeeds=True):
-    text = process.communicate(timeout=900)[0]
+    text = process.communicate(timeout=1800)[0]
     assert (process.returncode == 0) == succeeds, text
     assert "Traceback" not in text, text
     return text

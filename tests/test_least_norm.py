@@ -3,7 +3,9 @@
 import itertools
 import math
 import runpy
+import shutil
 
+import nbformat
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +13,7 @@ import torch
 from helpers import ROOT, tagged
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from nbclient import NotebookClient
 
 from nhtlib.tasks.base import score
 from shared_rules import conflict_margin
@@ -195,3 +198,19 @@ def test_the_norm_that_grows_before_a_transition_wins(warning, holds):
     assert RULES.warning_scores(moments).max() == pytest.approx(1)
     assert RULES.feature_norm_warns(moments).holds is holds
     assert RULES.feature_norm_warns(moments[moments["lr"] == 1]).holds is None
+
+
+@pytest.mark.release
+def test_a_reader_types_a_structure_and_training_confirms_its_threshold(project):
+    shutil.copytree(ROOT / "data/runs", project.runs)
+    notebook = nbformat.read(project.notebooks()["faint_cue"], as_version=4)
+    (last,) = (n for n, cell in enumerate(notebook.cells) if cell.source.startswith("my_structure"))
+    del notebook.cells[last + 1 :]
+    typed = notebook.cells[last]
+    typed.source = typed.source.replace("(a & b) ^ c", "(a ^ b) & (c | d)", 1)
+    typed.source += """
+found = with_prediction(mine).groupby("ratio")["margin"].median()
+print("confirmed:", list(found > 0) == list(found.index >= threshold), len(mine.runs))"""
+    NotebookClient(notebook, resources={"metadata": {"path": project.root / "notebooks"}}).execute()
+    assert "confirmed: True 30" in "".join(shown.get("text", "") for shown in typed.outputs)
+    assert (project.root / "scratch/14_faint_cue/yours.png").exists()
