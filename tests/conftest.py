@@ -58,7 +58,9 @@ def pytest_sessionfinish(session, exitstatus):
         and not hasattr(config, "workerinput")
     ):
         claims = pd.read_csv(ROOT / "reports/claims.csv")["id"]
-        if unseen := {(name, holds) for name in claims for holds in (True, False)} - ANSWERS:
+        wanted = {(name, holds) for name in claims for holds in (True, False)}
+        wanted.discard(("theory.sufficiency", True))  # a counterexample can only refute it
+        if unseen := wanted - ANSWERS:
             print(f"\nNo test gets these answers from these rules: {sorted(unseen)}")
             session.exitstatus = 1
 

@@ -167,6 +167,7 @@ def test_a_gain_must_be_large_enough_outside_its_interval_and_in_every_backbone(
     assert judged("birds", noise=0.2, a=HELPED) is False
     assert judged("birds", a=[(0.8, 0.5, GROWS), *HELPED[1:]]) is False
     assert judged("text", "reviews", a=SLIGHTLY) is True
+    assert judged("text", "reviews", noise=0.2, a=SLIGHTLY) is False
     assert judged("text", "waterbirds", a=SLIGHTLY) is None
 
 
