@@ -131,8 +131,8 @@ def test_two_sweeps_train_each_run_once(project, unbroken):
     # Each training that ends leaves a line here.
     with (project.root / "nhtlib/training/weights.py").open("a") as source:
         source.write(
-            "\n_real = write_weights\ndef write_weights(*a):\n"
-            "    with open('trainings', 'a') as log: log.write('x')\n    return _real(*a)\n"
+            "\n_write = write_weights\ndef write_weights(*a):\n"
+            "    with open('trainings', 'a') as log: log.write('x')\n    return _write(*a)\n"
         )
     for sweep in [start(project.root, *TRAIN) for _ in range(2)]:
         assert "Every run is in the store" in output(sweep)
