@@ -1,4 +1,5 @@
 import io
+import itertools
 import json
 import os
 import re
@@ -145,6 +146,12 @@ class Page(BeautifulSoup):
 def tagged(notebook, tag="claims"):
     """What a notebook's cells with this tag define."""
     return definitions(ROOT / f"notebooks/{notebook}.ipynb", tag)
+
+
+def finished_runs(seeds=range(20, 25), **axes):
+    """A table with one finished run for each combination of the `axes` and each seed."""
+    table = pd.DataFrame(itertools.product(*axes.values(), seeds), columns=[*axes, "seed"])
+    return table.assign(status="finished")
 
 
 def write_record(run, summary, rows):

@@ -1,13 +1,11 @@
 """The tasks and optimisers of the notebook on geometry, and its rules."""
 
-import itertools
 import runpy
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
-from helpers import ROOT, tagged
+from helpers import ROOT, finished_runs, tagged
 
 from nhtlib.datasets.arrays import like_cifar10
 from nhtlib.models.cnn import SimpleCNN
@@ -22,11 +20,6 @@ RULES = tagged("17_geometry")
 def built(function, *given, **fields):
     torch.manual_seed(0)
     return function(*given, **fields)
-
-
-def grid(seeds=range(20, 25), **axes):
-    table = pd.DataFrame(itertools.product(*axes.values(), seeds), columns=[*axes, "seed"])
-    return table.assign(status="finished")
 
 
 def test_spreading_is_a_rotation_that_multiplies_the_l1_size():
@@ -84,7 +77,7 @@ def test_lion_steps_against_the_sign_of_its_blend():
 def spread_runs(**powers):
     """Each optimiser's threshold is 0.5 K^k copies^c, for its pair (k, c)."""
     sizes = np.geomspace(0.01, 4, 9)
-    runs = grid(optimizer=list(powers), size=sizes, inputs=[1, 8, 64], copies=[1, 16])
+    runs = finished_runs(optimizer=list(powers), size=sizes, inputs=[1, 8, 64], copies=[1, 16])
     k, c = np.array(runs["optimizer"].map(powers).tolist(), float).T
     threshold = 0.5 * runs["inputs"] ** k * runs["copies"] ** c * 1.01 ** (runs["seed"] - 22)
     return RULES.with_amplitude(runs.assign(norm="l2", margin=np.log(threshold / runs["size"])))
@@ -118,7 +111,7 @@ def test_a_known_threshold_and_its_exponent_are_recovered():
 
 def pixel_runs(seeds, amplitudes, adamw=0.4, sgd=0.0, apart=0.0, network="mlp"):
     """Spreading costs each optimiser this much at an amplitude of 2, and both everything at 3."""
-    runs = grid(
+    runs = finished_runs(
         seeds,
         network=["mlp", "simple_cnn"],
         frame=[False],
@@ -154,7 +147,7 @@ def test_real_images_are_judged_at_the_amplitude_that_other_seeds_chose(fields, 
     [(1, 400, 1, True), (-1, 400, 1, False), (1, 800, 1, False), (1, 400, 0.99, None)],
 )
 def test_exceptions_must_raise_the_norm_until_the_cue_goes(growth, most, fit, holds):
-    runs = grid(examples=[100, 200, 400, 800], train_loss=[0.004, 0.012])
+    runs = finished_runs(examples=[100, 200, 400, 800], train_loss=[0.004, 0.012])
     runs = runs.assign(amplitude=1, rho=0.9, train_acc=fit, conflict_acc=0)
     runs["v_final"] = runs["examples"] ** float(growth) / runs["train_loss"]
     runs["relies_at_end"] = runs["examples"] <= most

@@ -1,6 +1,5 @@
 """The least-norm solver, the Boolean task, and the rules that judge their predictions."""
 
-import itertools
 import math
 import runpy
 import shutil
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import ROOT, tagged
+from helpers import ROOT, finished_runs, tagged
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from nbclient import NotebookClient
@@ -23,12 +22,6 @@ SOLVER, TASK = (
 )
 least_norm, solve, truth_table = SOLVER["least_norm"], SOLVER["solve"], TASK["truth_table"]
 RULES = tagged("14_faint_cue")
-SEEDS = range(20, 25)
-
-
-def grid(**axes):
-    table = pd.DataFrame(itertools.product(*axes.values(), SEEDS), columns=[*axes, "seed"])
-    return table.assign(status="finished")
 
 
 @pytest.mark.parametrize("a", [0.1, 0.5, 1, 3])
@@ -134,7 +127,7 @@ def test_only_the_cues_weights_get_their_own_rate_and_decay():
     [(5, 0, 0.14, True), (5, 8, 0.2, False), (5, 7, 0.2, True), (5, 4, -1, False), (4, 0, 0, None)],
 )
 def test_the_prediction_must_be_near_and_have_the_right_sign(structures, wrong, error, holds):
-    runs = grid(structure=range(structures), ratio=range(6)).assign(predicted=0.5)
+    runs = finished_runs(structure=range(structures), ratio=range(6)).assign(predicted=0.5)
     off = (runs.index < 5 * wrong) | (wrong == 0)
     assert RULES.predicts_reliance(runs.assign(margin=0.5 + error * off)).holds is holds
 
@@ -143,7 +136,7 @@ def test_the_prediction_must_be_near_and_have_the_right_sign(structures, wrong, 
     ("by_rate", "by_decay", "holds"), [(0, 0.5, True), (-0.5, 0.5, False), (0, 0, False)]
 )
 def test_the_cost_must_decide_and_the_speed_must_not(by_rate, by_decay, holds):
-    runs = grid(structure="xy", ratio=[0.5, 2], change=["none", "rate", "decay"])
+    runs = finished_runs(structure="xy", ratio=[0.5, 2], change=["none", "rate", "decay"])
     push = np.where(runs["ratio"] < 1, 16, 1 / 16)
     runs["cue_rate"] = np.where(runs["change"] == "rate", 1 / push, 1)
     runs["cue_decay"] = np.where(runs["change"] == "decay", push, 1)
@@ -154,7 +147,9 @@ def test_the_cost_must_decide_and_the_speed_must_not(by_rate, by_decay, holds):
 
 
 def waits():
-    runs = grid(structure=[1, 3], cue_decay=[5.76, 9, 16, 36, 64], lr=[0.1, 1], momentum=[0, 0.9])
+    runs = finished_runs(
+        structure=[1, 3], cue_decay=[5.76, 9, 16, 36, 64], lr=[0.1, 1], momentum=[0, 0.9]
+    )
     return RULES.with_pace(runs.assign(ratio=0.5, weight_decay=0.001, relies_at_fit=1))
 
 
@@ -185,7 +180,7 @@ def test_no_run_helps_to_predict_its_own_ratio_or_its_own_setting():
     ("warning", "holds"), [("sq_norm/real", True), ("sq_norm", False), ("sq_norm/head", False)]
 )
 def test_the_norm_that_grows_before_a_transition_wins(warning, holds):
-    runs = grid(lr=[1, 2, 3], t_transition=[30, 60, 90, math.nan]).reset_index(names="run")
+    runs = finished_runs(lr=[1, 2, 3], t_transition=[30, 60, 90, math.nan]).reset_index(names="run")
     runs = runs.assign(weight_decay=1, momentum=0, pace=0.1, t_fit=1, last_step=99, relies_at_fit=1)
     curves = runs[["run", "t_transition"]].merge(pd.Series(range(100), name="step"), "cross")
     random = np.random.default_rng(0)
