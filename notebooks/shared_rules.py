@@ -147,12 +147,13 @@ def unless_control(found: Ruling, control: Ruling, where: str) -> Ruling:
     return replace(found, ours=ours)
 
 
-def over_seeds_too(draws: pd.DataFrame) -> pd.Series:
+def over_seeds_too(draws: pd.DataFrame, random: np.random.RandomState | None = None) -> pd.Series:
     """Average bootstrap `draws`, a column for each seed, while resampling the seeds as well.
 
     Row 0 stays the data as it is. Equal numbers of seeds are resampled alike, so they stay paired.
+    Calls that share a generator `random` resample their seeds independently instead.
     """
-    seeds = np.random.RandomState(0).randint(draws.shape[1], size=draws.shape)
+    seeds = (random or np.random.RandomState(0)).randint(draws.shape[1], size=draws.shape)
     seeds[0] = range(draws.shape[1])
     return pd.Series(np.take_along_axis(draws.to_numpy(), seeds, 1).mean(1))
 
