@@ -208,6 +208,21 @@ def test_another_machines_rounding_is_served_but_an_edit_is_not(mine, monkeypatc
         assert not run_of(mine).record.exists()
 
 
+@pytest.mark.parametrize(("gain", "served"), [(3e-7, True), (0, True), (0.01, False)])
+def test_an_output_that_is_only_rounding_may_differ_on_another_machine(
+    mine, monkeypatch, gain, served
+):
+    """As when neurons cancel in pairs. Data that is as small is no such case."""
+    replace(mine.root / FILE, "Extra(), drop, nn.LazyLinear(2)", "drop, nn.LazyLinear(2), Extra()")
+    lay_out(mine.root, x=1e-7 * X, gain=1e-7)
+    first = trained(mine)
+    monkeypatch.setattr(built, "segment", lambda *_: "another processor")
+    lay_out(mine.root, x=1e-7 * X, gain=gain)
+    assert (run_of(mine).key == first.key) is served
+    lay_out(mine.root, x=3e-7 * X, gain=1e-7)
+    assert not run_of(mine).record.exists()
+
+
 def test_a_record_with_no_description_is_served_while_it_starts_the_same(mine):
     assert attempt(old := changed(run_of(mine), built=None), "cpu", 30, Orders()).status == "done"
     assert run_of(mine) == old

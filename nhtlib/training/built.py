@@ -39,14 +39,20 @@ def describe(root: Path, spec: Spec) -> Built:
             output = problem and model.cpu()(problem.train[0][:_PROBED].cpu())
         own = [each for each in (problem.loss, problem.measure) if each] if problem else []
         found = contents(model, optimisers, sets, output, *own)
+        place = len(contents(*own).floats) if torch.is_tensor(output) else None  # read last first
     machine = hashlib.sha256(repr([segment(_CPU, ""), np.__version__]).encode()).hexdigest()
     sketch = tuple(number for array in found.floats for number in _sketch(array))
-    return Built(found.sha256[:12], found.plain[:16], sketch, machine[:8])
+    return Built(found.sha256[:12], found.plain[:16], sketch, machine[:8], place)
 
 
-def alike(first: Built, second: Built) -> bool:
+def alike(stored: Built, now: Built) -> bool:
     """Tell whether two descriptions differ by no more than another machine's rounding would."""
-    return first.plain == second.plain and np.allclose(first.sketch, second.sketch, 0, _ROUNDING)
+    if stored.plain != now.plain:
+        return False
+    both = np.reshape([stored.sketch, now.sketch], (2, -1, 2))
+    if now.output is not None and (both[:, now.output, 0] < np.log(_ROUNDING)).all():
+        both[:, now.output] = 0  # an output that cancels to zero is nothing but rounding
+    return np.allclose(both[0], both[1], 0, _ROUNDING)
 
 
 def _sketch(array: np.ndarray) -> tuple[float, float]:

@@ -40,12 +40,14 @@ class Built(NamedTuple):
         plain: The same without the floating-point arrays.
         sketch: Two numbers for each of those arrays, which rounding hardly moves.
         machine: A hash of the processor and the libraries that built it.
+        output: Which of the sketched arrays is the model's output, if that is known.
     """
 
     sha256: str
     plain: str
     sketch: tuple[float, ...]
     machine: str
+    output: int | None = None
 
 
 @dataclass(frozen=True)
