@@ -13,9 +13,9 @@ PACKAGE = Path(__file__).parent
 TEMPLATE = "_template"  # the folder of a wheel's package that holds the rest of the project
 PIPELINE = ("dvc.yaml", "params.yaml", ".dvc/config", ".dvcignore", "profiles", "notebooks")
 PROJECT = (
-    *(*PIPELINE, "data/runs", "benchmarks", "docs", "scripts", "tests", "full-size.yaml"),
+    *(*PIPELINE, "data/runs", "data/solutions", "benchmarks", "docs", "scripts", "tests"),
     *("README.md", "CHANGELOG.md", "LICENSE", "CITATION.cff", "Makefile", "pyproject.toml"),
-    *("setup.py", "MANIFEST.in", "constraints.txt", "environment.yml"),
+    *("setup.py", "MANIFEST.in", "constraints.txt", "environment.yml", "full-size.yaml"),
     *(".gitignore", ".gitattributes", ".dvc/.gitignore"),
 )
 _LEFT_OUT = shutil.ignore_patterns("__pycache__", ".*", "folder-*.json", TEMPLATE)

@@ -18,11 +18,18 @@ Predict = Callable[[np.ndarray], np.ndarray]
 
 
 class Solution(NamedTuple):
-    """A network's `cost`, a `bound` that no network can beat, and the network's function."""
+    """A network's `cost`, a `bound` that no network can beat, and the network itself.
+
+    Each row of `neurons` holds one neuron's input weights and bias, and `weights` has the output's.
+    """
 
     cost: float
     bound: float
-    predict: Predict
+    neurons: np.ndarray
+    weights: np.ndarray
+
+    def predict(self, inputs: np.ndarray) -> np.ndarray:
+        return np.asarray(np.maximum(_with_bias(inputs) @ self.neurons.T, 0) @ self.weights)
 
 
 def least_norm(inputs: np.ndarray, labels: np.ndarray) -> tuple[float, Predict]:
@@ -44,9 +51,10 @@ def solve(inputs: np.ndarray, labels: np.ndarray) -> Solution:
     for _ in range(MOST_ROUNDS):
         neurons = neurons / np.linalg.norm(neurons, axis=1, keepdims=True)
         margins = signs[:, None] * np.maximum(points @ neurons.T, 0)
-        found = linprog(
-            np.ones(2 * len(neurons)), np.hstack([-margins, margins]), -np.ones(len(signs))
-        )
+        programme = np.ones(2 * len(neurons)), np.hstack([-margins, margins]), -np.ones(len(signs))
+        found = linprog(*programme)
+        if not found.success:  # the simplex method can lose its way among nearly equal neurons
+            found = linprog(*programme, method="highs-ipm")
         if not found.success:
             raise ValueError("some inputs with opposite labels are too close to tell apart.")
         weights, prices = np.subtract(*found.x.reshape(2, -1)), -found.ineqlin.marginals
@@ -59,11 +67,7 @@ def solve(inputs: np.ndarray, labels: np.ndarray) -> Solution:
             break
         useful = used | (np.abs(prices @ margins) > 0.9)
         neurons = np.vstack([neurons[useful], *(best for _, best in searches)])
-
-    def predict(new: np.ndarray) -> np.ndarray:
-        return np.asarray(np.maximum(_with_bias(new) @ network[0].T, 0) @ network[1])
-
-    return Solution(float(found.fun), float(bound), predict)
+    return Solution(float(found.fun), float(bound), *network)
 
 
 def _best_neurons(own: np.ndarray, other: np.ndarray) -> tuple[float, np.ndarray]:

@@ -1,0 +1,75 @@
+"""The least-norm networks that the notebooks keep in data/solutions/."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+from helpers import ROOT, replace
+from scipy.optimize import OptimizeResult, linprog
+
+import shared_solutions
+from shared_solutions import solved
+from tasks import least_norm
+
+PUBLISHED = sorted(ROOT.glob("data/solutions/*.json"))
+SIGNS = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])
+XOR = -SIGNS.prod(1)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(shared_solutions, "FOLDER", tmp_path / "solutions")
+    return tmp_path / "solutions"
+
+
+def test_only_new_data_or_an_edited_solver_solves_again(folder, tmp_path, monkeypatch):
+    first = solved(SIGNS, XOR)
+    assert first.cost == pytest.approx(2 * math.sqrt(2), 2e-4)
+    assert np.array_equal(first.predict(SIGNS), least_norm.solve(SIGNS, XOR).predict(SIGNS))
+    monkeypatch.setattr(least_norm, "solve", lambda **_: 1 / 0)
+    assert solved(SIGNS * 1.0, list(XOR)).cost == first.cost
+    with pytest.raises(ZeroDivisionError):
+        solved(2 * SIGNS, XOR)
+    (edited := tmp_path / "edited.py").write_text("GAP = 0.1")
+    monkeypatch.setattr(least_norm, "__file__", str(edited))
+    with pytest.raises(ZeroDivisionError):
+        solved(SIGNS, XOR)
+    assert len(list(folder.iterdir())) == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [('"cost":2', '"cost":1'), ('"weights":[', '"weights":[1,'), ("}", "")]
+)
+def test_a_damaged_solution_is_named(folder, old, new):
+    solved(SIGNS, XOR)
+    replace(path := next(folder.iterdir()), old, new)
+    with pytest.raises(ValueError, match=f"{path.name} is damaged. Delete it"):
+        solved(SIGNS, XOR)
+
+
+def test_the_solver_goes_on_where_the_simplex_method_fails(monkeypatch):
+    def failing(*programme, method="highs"):
+        return (
+            linprog(*programme, method=method)
+            if method == "highs-ipm"
+            else OptimizeResult(success=False)
+        )
+
+    monkeypatch.setattr(least_norm, "linprog", failing)
+    assert least_norm.solve(SIGNS, XOR).cost == pytest.approx(2 * math.sqrt(2), 2e-4)
+
+
+def test_every_published_solution_is_this_solvers(monkeypatch):
+    monkeypatch.setattr(least_norm, "solve", lambda **_: pytest.fail("it had to be solved"))
+    assert len(PUBLISHED) > 100
+    for kept in (json.loads(path.read_bytes()) for path in PUBLISHED):
+        assert solved(kept["inputs"], kept["labels"]).cost == kept["cost"]
+
+
+@pytest.mark.parametrize("stride", [15, pytest.param(1, marks=pytest.mark.release)])
+def test_solving_again_gives_the_published_costs(stride):
+    for kept in (json.loads(path.read_bytes()) for path in PUBLISHED[::stride]):
+        again = least_norm.solve(kept["inputs"], kept["labels"])
+        assert again.cost == pytest.approx(kept["cost"], 1e-3)
+        assert max(again.bound, kept["bound"]) <= min(again.cost, kept["cost"]) * (1 + 1e-6)
