@@ -20,6 +20,7 @@ from nhtlib.core.project import Project
 from nhtlib.layout import PIPELINE, lay_out
 from nhtlib.pipeline.article import fill_article
 
+STORED = ["data/runs", "data/solutions"]
 LEDGER = pd.read_csv(ROOT / "reports/claims.csv", index_col="id")
 ARTICLE = (ROOT / "notebooks/article.md").read_text(encoding="utf-8")
 
@@ -34,7 +35,7 @@ def filled(folder):
 
 @pytest.fixture
 def copy(tmp_path):
-    lay_out(ROOT, [*PIPELINE, "data/runs", "reports/findings", "reports/claims.csv"], tmp_path)
+    lay_out(ROOT, [*PIPELINE, *STORED, "reports/findings", "reports/claims.csv"], tmp_path)
     for path in ROOT.glob("reports/*.ipynb"):
         shutil.copy(path, tmp_path / "reports")
     return tmp_path
@@ -187,18 +188,26 @@ STEPS = """<script>setTimeout(async () => {
   }
   await set(document.querySelector("input[name=amplitude]"), 0.6);
   document.body.dataset.overflow = document.documentElement.scrollWidth - innerWidth;
+  document.body.dataset.width = innerWidth;
+  parent.postMessage(document.documentElement.outerHTML, "*");
 }, 5000)</script>"""
+# Chromium has no window as narrow as a phone, so the paper is drawn in a frame and copied out.
+FRAME = """<iframe src="paper.html" width="%d" height="900"></iframe>
+<script>onmessage = (event) => {
+  const page = new DOMParser().parseFromString(event.data, "text/html");
+  document.body.replaceWith(page.body);
+}</script>"""
 
 
 @pytest.mark.release
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-@pytest.mark.parametrize("width", [1280, 500])
+@pytest.mark.parametrize("width", [1280, 390])
 def test_in_a_browser_with_no_network_a_reader_compares_two_full_size_runs(tmp_path, width):
-    (path := tmp_path / "paper.html").write_bytes(
-        (ROOT / "reports/paper.html").read_bytes() + STEPS.encode()
-    )
+    paper = (ROOT / "reports/paper.html").read_bytes()
+    (tmp_path / "paper.html").write_bytes(paper + STEPS.encode())
+    (path := tmp_path / "frame.html").write_text(FRAME % width)
     command = ["chromium", "--headless", "--dump-dom", "--virtual-time-budget=30000"]
-    command += [f"--window-size={width},900", f"--user-data-dir={tmp_path}"]
+    command += ["--window-size=1400,1000", f"--user-data-dir={tmp_path}"]
     command += ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-background-networking"]
     command += ["--enable-logging=stderr", path.as_uri()]
     if os.geteuid() == 0:  # as in a container, where its sandbox cannot start
@@ -216,6 +225,7 @@ def test_in_a_browser_with_no_network_a_reader_compares_two_full_size_runs(tmp_p
     assert "paper profile; official CIFAR-10" in explorer.text
     assert len(explorer.select(".role-legend-symbol path[stroke][stroke-dasharray]")) == 3
     assert re.search(r"L2 size: −(0\.99|1\.00)", predictor.text)  # a cue this strong is cheap
+    assert int(drawn.body["data-width"]) == width
     assert int(drawn.body["data-overflow"]) <= 0
     assert drawn.select(".panels svg")
     assert bool(drawn.select("table.claims.cards")) == (width < 600)
