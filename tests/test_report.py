@@ -19,7 +19,7 @@ from nhtlib.analysis import claim
 from nhtlib.analysis.claims import Ruling
 from nhtlib.pipeline import paper
 from nhtlib.pipeline.normalise import normalise
-from nhtlib.report import Section, draw_means, draw_seeds, label_lines, panels, tables
+from nhtlib.report import Section, draw_means, draw_seeds, label_lines, panels, plots, tables
 
 
 @given(st.text("ab1 <>&;#*_`~|$[]()!\\:", min_size=1, max_size=12))
@@ -140,3 +140,18 @@ def test_a_mean_over_another_setting_than_the_seed_says_so(rho, said):
     draw_means(first, runs, runs.assign(step=0), "y", "weight_decay")
     draw_seeds(second, runs, "weight_decay", "y")
     assert [[text.get_text() for text in axes.texts] for axes in (first, second)] == [said] * 2
+
+
+def test_a_pdf_written_in_the_background_has_the_same_bytes_or_is_an_error(tmp_path):
+    figure, (axes,) = panels(1)
+    axes.set(title=r"λ and $\rho^2$", yscale="log")
+    plots.save(figure, png := tmp_path / "a.png", tmp_path / "warm.pdf")
+    figure.set_layout_engine("none")  # each layout starts from the last, and moves a little
+    plots.save(figure, png, here := tmp_path / "here.pdf")
+    plots.save(figure, png, there := tmp_path / "there.pdf", background=True)
+    axes.set_title("a change that comes too late")
+    plots.finish_pdfs()
+    assert there.read_bytes() == here.read_bytes()
+    plots.save(figure, png, tmp_path / "no folder/lost.pdf", background=True)
+    with pytest.raises(NhtError, match=r"lost\.pdf could not be written"):
+        plots.finish_pdfs()

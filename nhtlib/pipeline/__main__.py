@@ -1,5 +1,7 @@
 """The steps of the pipeline, as `dvc.yaml` runs them: `prepare`, `notebook SECTION` and `paper`."""
 
+import gc
+import os
 import sys
 
 from nhtlib.core.errors import NhtError
@@ -7,6 +9,7 @@ from nhtlib.core.project import Project
 
 # nbformat's validator would spend over a second building this optional parser, and never use it.
 sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+gc.set_threshold(50_000)  # as in the kernel
 
 try:
     match sys.argv[1:]:
@@ -14,10 +17,14 @@ try:
             from nhtlib.pipeline.prepare import prepare
 
             prepare(Project.find())
-        case ["notebook", section]:
-            from nhtlib.pipeline.runner import execute
+        case ["notebook", given]:
+            from nhtlib.pipeline.kernel import stage_kernel
 
-            execute(Project.find(), section)
+            os.chdir((project := Project.find()).root)
+            with stage_kernel(section := project.section_name(given)) as kernel:
+                from nhtlib.pipeline.runner import execute  # while the kernel starts
+
+                execute(project, section, kernel)
         case ["paper"]:
             from nhtlib.pipeline.paper import assemble
 

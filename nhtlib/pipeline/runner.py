@@ -3,29 +3,26 @@
 import json
 import logging
 import os
-import signal
 import sys
-import tempfile
 from typing import Any
 
 import nbformat
 import papermill
-from jupyter_client.kernelspec import KernelSpecManager
-from jupyter_client.manager import AsyncKernelManager
+from jupyter_client.manager import KernelManager
 from nbclient.exceptions import DeadKernelError
-from nbformat import NotebookNode
 
-from nhtlib.core.console import TERMINAL_VARIABLE, in_terminal
 from nhtlib.core.errors import NhtError
 from nhtlib.core.files import as_json, file_sha256
-from nhtlib.core.project import STAGE_VARIABLE, Project, python_path
+from nhtlib.core.project import Project
 from nhtlib.pipeline.checksums import update_checksums
 from nhtlib.pipeline.normalise import normalise, read_notebook
 
 _CURVES_HEADER = "setting,step,train_acc,shortcut_free_acc,sq_norm\n"
 # papermill takes sys.exit() for success, so this last cell shows that the end was reached. Dropping
 # the variables closes any file left open, so that the kernel can then be killed outright.
-_LAST_CELL = "get_ipython().reset(new_session=False)"
+_LAST_CELL = """get_ipython().reset(new_session=False)
+from nhtlib.report.plots import finish_pdfs
+finish_pdfs()"""
 
 
 def with_values(source: str, values: dict[str, Any]) -> str:
@@ -34,21 +31,29 @@ def with_values(source: str, values: dict[str, Any]) -> str:
     return "\n".join([source, "\n# From params.yaml:", *lines]) if values else source
 
 
-def execute(project: Project, section: str) -> None:
+def execute(project: Project, section: str, kernel: KernelManager) -> None:
     """Write the executed notebook to reports/, or raise unless every cell ran to its end."""
-    path = project.notebooks()[section := project.section_name(section)]
+    path = project.notebooks()[section]
     notebook, values = read_notebook(path), project.overrides(section)
     for cell in (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])):
         cell.source = with_values(cell.source, values)
     notebook.cells.append(nbformat.v4.new_code_cell(_LAST_CELL, id="end"))
-    os.chdir(project.root)
     for folder in ("build/failed", "reports/curves", "reports/metrics", f"reports/{path.stem}"):
         os.makedirs(folder, exist_ok=True)
     if section not in ("article", "summary"):  # a stage's output, even if it has no runs
         (project.reports / f"curves/{section}.csv").write_text(_CURVES_HEADER)
     attempt, problem = f"build/failed/{path.name}", ""
+    logging.getLogger("papermill").setLevel(logging.ERROR)  # or it asks for black
     try:
-        executed = _run(notebook, attempt, section)
+        executed = papermill.execute_notebook(
+            notebook,
+            attempt,
+            km=kernel,
+            progress_bar=False,
+            request_save_on_cell_execute=False,
+            stderr_file=sys.stderr,  # where sweeps show their progress
+            start_timeout=300,
+        )
         errors = [o for cell in executed.cells for o in cell.get("outputs", []) if "ename" in o]
         if executed.cells.pop().execution_count is None or errors:
             problem = "exited before its end. Remove the call to exit."
@@ -71,45 +76,3 @@ def execute(project: Project, section: str) -> None:
         metrics = {name: row["verdict"] for name, row in found["verdicts"].items()}
         metrics |= found["metrics"]
         (project.reports / f"metrics/{section}.json").write_text(as_json(metrics), "utf-8")
-
-
-def _run(notebook: NotebookNode, to: str, section: str) -> Any:
-    """Execute `notebook` into the file `to`, with this Python and none of the user's set-up."""
-    kernels: list[AsyncKernelManager] = []
-    interrupted = False
-
-    def interrupt(*_: object) -> None:
-        """Pass Ctrl-C on to the running cell, so that its sweep saves and stops in good order."""
-        nonlocal interrupted
-        if interrupted or not (pid := kernels and getattr(kernels[0].provisioner, "pid", None)):
-            raise KeyboardInterrupt
-        interrupted = True
-        os.kill(pid, signal.SIGINT)
-
-    class Kernels(AsyncKernelManager):
-        def __init__(self, **options: Any) -> None:
-            ours = KernelSpecManager(kernel_dirs=[])
-            super().__init__(kernel_spec_manager=ours, transport="ipc", ip=f"{folder}/k", **options)
-            kernels.append(self)
-
-    with tempfile.TemporaryDirectory(prefix="nht") as folder:
-        os.environ.update({STAGE_VARIABLE: section, TERMINAL_VARIABLE: "1" * in_terminal()})
-        os.environ.update(IPYTHONDIR=folder, PYTHONHASHSEED="0", PYTHONPATH=python_path())
-        logging.getLogger("papermill").setLevel(logging.ERROR)  # or it asks for black
-        signal.signal(signal.SIGINT, interrupt)
-        try:
-            return papermill.execute_notebook(
-                notebook,
-                to,
-                kernel_manager_class=Kernels,
-                # Shutting a kernel down interrupts it, which it would sometimes log as an error.
-                extra_arguments=["--IPKernelApp.log_level=CRITICAL"],
-                progress_bar=False,
-                request_save_on_cell_execute=False,
-                stderr_file=sys.stderr,  # where sweeps show their progress
-                start_timeout=300,
-                shutdown_kernel="immediate",  # a graceful one takes up to three seconds
-            )
-        finally:
-            if interrupted:
-                raise KeyboardInterrupt

@@ -6,9 +6,9 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
+import scipy  # which loads each submodule at its first use
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from scipy.optimize import isotonic_regression
 
 from nhtlib.analysis.claims import also_varied
 from nhtlib.core.console import OURS, PALETTE, label
@@ -104,7 +104,7 @@ def _label_ends(axes: Axes, ends: list[_End], margin: float | None) -> None:
     tall = np.array([1 + text.count("\n") for text in texts]) * _SPACING / height
     offsets = np.r_[0, np.cumsum((tall[1:] + tall[:-1]) / 2)]
     offsets /= max(1, offsets[-1] / 0.94)
-    packed = isotonic_regression([y for _, _, y in ends] - offsets).x
+    packed = scipy.optimize.isotonic_regression([y for _, _, y in ends] - offsets).x
     heights = packed.clip(0.03, 0.97 - offsets[-1]) + offsets
     for (line, x, y), text, level in zip(ends, texts, heights, strict=True):
         leader: dict[str, Any] = {"arrowstyle": "-", "color": line.get_color(), "linewidth": 0.5}

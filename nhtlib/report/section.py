@@ -91,7 +91,8 @@ class Section:
         stamp = label(textwrap.fill(scale, round(15.5 * figure.get_figwidth())))
         figure.supxlabel(stamp, fontsize=7.5, color="0.35")
         (folder := self._top / self._notebook).mkdir(parents=True, exist_ok=True)
-        save(figure, png := folder / f"{name}.png", folder / f"{name}.pdf")
+        png, pdf = folder / f"{name}.png", folder / f"{name}.pdf"
+        save(figure, png, pdf, background=STAGE_VARIABLE in os.environ)
         shown: dict[str, Any] = {"text/plain": f"<Figure {name}>"}
         shown["image/png"] = base64.b64encode(png.read_bytes()).decode()
         if chart:
