@@ -46,6 +46,8 @@ def _file_lines(project: Project, notebook: Path, runs: list[Run]) -> list[str]:
     for _ in nearby:  # a module may name another
         words = {*re.findall(r"[\w-]+\.\w+", text), *re.findall(r"\w+", text)}
         named = {p for p in nearby if (p.stem if p.suffix == ".py" else p.name) in words} - files
+        if not named:
+            break
         text += "".join(path.read_text("utf-8") for path in named if path.suffix == ".py")
         files |= set(filter(Path.is_file, named))
     lines = [f"{path.relative_to(root).as_posix()} {file_sha256(path)}" for path in sorted(files)]

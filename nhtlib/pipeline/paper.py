@@ -21,6 +21,7 @@ import jinja2
 import nbformat
 import pypandoc
 import typst
+import vl_convert
 from nbformat import NotebookNode
 from PIL import Image, ImageChops, ImageStat
 
@@ -66,14 +67,15 @@ def assemble(project: Project) -> None:
         return done.stdout.decode()
 
     with ThreadPoolExecutor() as pool, tempfile.TemporaryDirectory(prefix="nht") as folder:
-        page = pool.submit(lambda: _with_scripts(convert("html5", folder, *_FOR_HTML)))
+        page = pool.submit(convert, "html5", folder, *_FOR_HTML)
         source = convert("typst-smart", folder, *_FOR_PDF)
         (main := Path(folder, "paper.typ")).write_text(source, encoding="utf-8")
         try:  # with Typst's own fonts only, so that every machine sets the same pages
             pdf = typst.compile(str(main), ignore_system_fonts=True)
         except typst.TypstError as error:
             raise NhtError(f"the PDF cannot be set: {error}. Mend that notebook's text.") from None
-        (project.reports / "paper.html").write_text(page.result(), encoding="utf-8")
+        vega = vl_convert.javascript_bundle()  # type: ignore[call-arg]
+        (project.reports / "paper.html").write_text(_with_scripts(page.result(), vega), "utf-8")
         (project.reports / "paper.pdf").write_bytes(pdf)
 
 
@@ -115,14 +117,11 @@ def _script(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).replace("<", r"\u003c")
 
 
-def _with_scripts(page: str) -> str:
+def _with_scripts(page: str, vega: str) -> str:
     """Add the page's own script to it, and the charting library if it has a chart."""
     scripts = [(_HERE / "paper.js").read_text(encoding="utf-8")]
     if 'class="chart"' in page:
-        import vl_convert
-
-        bundle = vl_convert.javascript_bundle()  # type: ignore[call-arg]
-        scripts.insert(0, f"{_VEGA}\n{{{bundle}}}")  # in a block, which keeps its names to itself
+        scripts.insert(0, f"{_VEGA}\n{{{vega}}}")  # in a block, which keeps its names to itself
     start, end, rest = page.rpartition("</body>")
     return "".join([start, *(f"<script>{script}</script>\n" for script in scripts), end, rest])
 

@@ -55,9 +55,9 @@ class Section:
         self._claims: dict[str, ledger.Row] = {}  # every one that `rules` can show
         sys.path.insert(0, str(folder))  # so that a copy in reports/ finds the modules there too
         use_style()
-        params = self._project.params()
+        params = {} if stage else self._project.params()  # a stage has its values already
         own = mapping(params.get(name), f"'{name}' in params.yaml")
-        paper = {"profile": params["profile"]} | own if own and not stage else {}
+        paper = {"profile": params["profile"]} | own if own else {}
         tasks = {"*": task} if isinstance(task, str) else task
         for note in check_parameters(notebooks[name], paper, tasks):
             self.say(note)

@@ -8,7 +8,7 @@ from contextlib import closing
 from nhtlib.core.console import in_notebook, say
 from nhtlib.core.errors import NhtError
 from nhtlib.datasets.cache import prepare
-from nhtlib.training.compute import Compute
+from nhtlib.training.compute import Compute, compute_settings
 from nhtlib.training.plan import describe, missing
 from nhtlib.training.pool import Pool
 from nhtlib.training.progress import Progress
@@ -19,9 +19,12 @@ _POLL_SECONDS = 0.02
 _RETRY_SECONDS = 1.0
 
 
-def train_missing(runs: list[Run], compute: Compute, time_limit: float = math.inf) -> list[Run]:
+def train_missing(
+    runs: list[Run], compute: Compute | None = None, time_limit: float = math.inf
+) -> list[Run]:
     """Train the missing `runs`, in order. Returns those that `time_limit` seconds left unfinished.
 
+    `compute` defaults to the settings in params.yaml.
     A run that fails does not stop the others; the error comes once they are done.
     """
     deadline, todo, labels = time.monotonic() + time_limit, missing(runs), describe(runs)
@@ -29,7 +32,7 @@ def train_missing(runs: list[Run], compute: Compute, time_limit: float = math.in
         say(f"{len(labels)} runs: {len(labels) - len(todo)} from records, {len(todo)} to train.")
     if not todo:
         return []
-    progress = Progress(todo, labels)
+    progress, compute = Progress(todo, labels), compute or compute_settings(todo[0].project)
     try:
         with closing(Slurm(compute) if compute.backend == "slurm" else Pool(compute)) as backend:
             progress.announce(compute, backend.on_this_cpu)

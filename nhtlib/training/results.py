@@ -14,7 +14,6 @@ from nhtlib.core.errors import NhtError
 from nhtlib.datasets.cache import load, prepare
 from nhtlib.tasks.spec import Spec, spec_type
 from nhtlib.tasks.user_code import is_user_code
-from nhtlib.training.compute import compute_settings
 from nhtlib.training.dispatch import train_missing
 from nhtlib.training.locate import is_current
 from nhtlib.training.store import Run, predictions_in
@@ -76,7 +75,7 @@ class Results:
         if not load_weights(again, model):
             say(f"The weights of {run} are missing or damaged, so it is trained again.")
             again.record.unlink(missing_ok=True)
-            train_missing([again], compute_settings(stored.project))
+            train_missing([again])
             if not load_weights(again, model):
                 raise NhtError(f"the weights of {run} do not fit the model that is now made.")
         if again.read_record()["weights_sha256"] != stored.read_record()["weights_sha256"]:
@@ -95,7 +94,7 @@ class Results:
         records = {key: record for key, record in found.items() if record["final"]}
         if again := [_aside(self._stored[k]) for k in records if "predictions" not in records[k]]:
             say(f"{len(again)} records hold no predictions, so their runs are trained again.")
-            train_missing(again, compute_settings(self._stored[again[0].key].project))
+            train_missing(again)
             records |= {run.key: run.read_record() for run in again}
         columns = {key: predictions_in(record, split) for key, record in records.items()}
         if not columns:

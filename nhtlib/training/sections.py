@@ -9,7 +9,6 @@ from typing import Any
 from nhtlib.core.cells import is_sweep
 from nhtlib.core.errors import NhtError, located, unknown
 from nhtlib.core.project import Project, mapping, parse_yaml
-from nhtlib.training.compute import compute_settings
 from nhtlib.training.dispatch import train_missing
 from nhtlib.training.locate import locate
 from nhtlib.training.results import Results, collect
@@ -75,6 +74,6 @@ def train_paper(profile: str, without: Sequence[str] = ()) -> list[Results]:
     names = [name for own in listed for name, sweep in own.items() if sweep["task"] not in without]
     sections = section_runs(project, names, profile).values() if names else ()
     runs = list({run.key: run for own in sections for run in own}.values())
-    train_missing(runs, compute_settings(project))
+    train_missing(runs)
     tasks = dict.fromkeys(run.spec.task for run in runs)
     return [collect([run for run in runs if run.spec.task == task], profile) for task in tasks]

@@ -16,7 +16,6 @@ from nhtlib.datasets.backbone import Pin, pinned
 from nhtlib.tasks.signature import UserFunction
 from nhtlib.tasks.spec import RESNETS, TASKS, HeadSpec, Spec, make_spec, spec_type
 from nhtlib.tasks.user_code import is_user_code
-from nhtlib.training.compute import compute_settings
 from nhtlib.training.dispatch import train_missing
 from nhtlib.training.locate import locate
 from nhtlib.training.results import Results, collect
@@ -51,7 +50,7 @@ def train_all(sweeps: Iterable[Mapping[str, Any]], profile: str) -> list[Results
     project = Project.find()
     defaults = read_profile(project, profile)
     grids = [locate(project, grid(sweep, defaults, project.root)) for sweep in sweeps]
-    train_missing([run for runs in grids for run in runs], compute_settings(project))
+    train_missing([run for runs in grids for run in runs])
     return [collect(runs, profile) for runs in grids]
 
 
