@@ -65,6 +65,15 @@ def test_a_task_is_built_unless_each_of_its_files_is_listed_as_it_is_now(project
     assert not run.record.exists()
 
 
+@pytest.mark.parametrize("files", [[], [FILE, HELPER]])
+def test_specs_that_share_a_record_stay_apart(project, stored, files):
+    enlist(project, *files)
+    sweep = {"task": f"{FILE}:task", "steps": 2, "checkpoint": ["last", "best"]}
+    runs = locate(project, grid(sweep, {}, project.root))
+    assert [run.key for run in runs] == [stored.key] * 2
+    assert [run.spec.checkpoint for run in runs] == ["last", "best"]
+
+
 def test_a_listed_task_is_built_if_its_record_is_not_the_only_one(project, stored, monkeypatch):
     monkeypatch.setenv("GAIN", "2")
     other, _ = found(project)

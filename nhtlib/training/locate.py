@@ -32,9 +32,9 @@ def locate(project: Project, specs: list[Spec]) -> list[Run]:
     for path in [*project.runs.glob("*.json"), *project.cache.glob("runs/*.checkpoint")]:
         stored["-".join(path.stem.split("-")[:2])].append(path)
     found = _by_code_alone(project, own, stored)
-    if unknown := [run for run in own if run.key not in found]:
+    if unknown := [run for run in own if run.spec not in found]:
         found |= _by_what_is_built(project, unknown, stored)
-    return [found.get(run.key, run) for run in runs]
+    return [found.get(run.spec, run) for run in runs]
 
 
 def is_current(run: Run) -> bool:
@@ -44,7 +44,7 @@ def is_current(run: Run) -> bool:
     return False
 
 
-def _by_code_alone(project: Project, runs: list[Run], stored: _Paths) -> dict[str, Run]:
+def _by_code_alone(project: Project, runs: list[Run], stored: _Paths) -> dict[Spec, Run]:
     """Find the runs that have one record, and whose files are all listed as self-contained.
 
     Those files read nothing but their parameters, so there is no need to see what they build.
@@ -60,11 +60,11 @@ def _by_code_alone(project: Project, runs: list[Run], stored: _Paths) -> dict[st
     for run in runs:
         if len(paths := stored[run.key]) == 1 and is_listed(run.spec.user_code):
             with suppress(NhtError):  # a checkpoint, or a damaged record
-                found[run.key] = replace(run, built=stored_run(project, paths[0]).built)
+                found[run.spec] = replace(run, built=stored_run(project, paths[0]).built)
     return found
 
 
-def _by_what_is_built(project: Project, runs: list[Run], stored: _Paths) -> dict[str, Run]:
+def _by_what_is_built(project: Project, runs: list[Run], stored: _Paths) -> dict[Spec, Run]:
     """Tell apart runs of the same spec and code, by what the user's functions build just now."""
     from nhtlib.training.built import alike, describe, first_row, starts_as  # it loads PyTorch
 
@@ -93,7 +93,7 @@ def _by_what_is_built(project: Project, runs: list[Run], stored: _Paths) -> dict
             changed[" and ".join(spec.user_code)] = None
         return exact
 
-    found = {run.key: place(run) for run in runs}
+    found = {run.spec: place(run) for run in runs}
     for name in changed:
         say(f"What {name} builds is not what some stored runs began with, so those start again.")
     return found
