@@ -12,9 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from nhtlib.core.files import replacing
+from nhtlib.core.project import Project
 from tasks import least_norm
 
-FOLDER = Path(__file__).parents[1] / "data/solutions"
+FOLDER = Project(Path(__file__).parents[1]).store / "solutions"
 
 
 def solved(inputs: np.ndarray, labels: np.ndarray) -> least_norm.Solution:

@@ -2,6 +2,8 @@
 
 import json
 import math
+import runpy
+import shutil
 
 import numpy as np
 import pytest
@@ -36,6 +38,12 @@ def test_only_new_data_or_an_edited_solver_solves_again(folder, tmp_path, monkey
     with pytest.raises(ZeroDivisionError):
         solved(SIGNS, XOR)
     assert len(list(folder.iterdir())) == 1
+
+
+def test_an_experiments_throwaway_copy_keeps_its_solutions_in_the_real_project(tmp_path):
+    (copy := tmp_path / ".dvc/tmp/exps/standalone/tmp1/notebooks").mkdir(parents=True)
+    runpy.run_path(shutil.copy(shared_solutions.__file__, copy))["solved"](SIGNS, XOR)
+    assert [path.parent for path in tmp_path.rglob("*.json")] == [tmp_path / "data/solutions"]
 
 
 @pytest.mark.parametrize(
