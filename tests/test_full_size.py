@@ -5,8 +5,10 @@ project. So a rule that has the same runs at both sizes has to report the same f
 """
 
 import json
+import re
 import shutil
 
+import nbformat
 import pandas as pd
 import pytest
 from helpers import MODULAR, ROOT, stage, tagged, write_record
@@ -46,6 +48,13 @@ def study(folder, count):
     return ledger, ledger[ledger["notebook"] == "16_full_size"]
 
 
+def paragraph(folder):
+    """The sentences with which the executed notebook sums up."""
+    cells = nbformat.read(folder / "reports/16_full_size.ipynb", 4).cells
+    (cell,) = (cell for cell in cells if "In one paragraph" in cell.source)
+    return cell.outputs[-1].data["text/markdown"].split(". ")
+
+
 @pytest.mark.release
 def test_with_every_run_in_the_ledger_takes_the_sweeps_seeds_layers_and_schedule(tmp_path):
     ledger, moved = study(tmp_path, 16)
@@ -58,6 +67,9 @@ def test_with_every_run_in_the_ledger_takes_the_sweeps_seeds_layers_and_schedule
     reduced = json.loads((ROOT / "reports/findings/06_layerwise.json").read_bytes())["verdicts"]
     assert moved.loc["layer.head_more", "ours"] == reduced["layer.head_more"]["ours"]
     assert len(pd.read_csv(tmp_path / "reports/16_full_size/settings.csv")) == 2 * 12
+    words = ". ".join(paragraph(tmp_path))
+    assert "where we have 4 seeds" in words
+    assert not re.search(r"(cifar|layer|practice)\.\w", words)  # a claim with no phrase
 
 
 def test_a_claim_moves_once_its_rule_is_decided_and_says_what_it_lacks(tmp_path):
@@ -72,6 +84,10 @@ def test_a_claim_moves_once_its_rule_is_decided_and_says_what_it_lacks(tmp_path)
     assert moved.loc["layer.head_more", "caveat"] == "Rests on 1 of the sweep's 4 seeds"
     waiting = ledger[ledger["verdict"] == "needs paper scale"]
     assert waiting["caveat"].str.contains("It lacks .* core-hours").all()
+    assert "three shapes" in paragraph(tmp_path)[0]
+    (missed,) = (words for words in paragraph(tmp_path) if words.startswith("We do not reproduce"))
+    assert "the accuracy under weak decay" in missed
+    assert "three shapes" not in missed
 
 
 def test_the_null_curve_starts_from_the_real_models_and_follows_its_recursion():
