@@ -23,6 +23,7 @@ os.environ.update(NHT_OFFLINE="1", DVC_NO_ANALYTICS="1")
 
 
 LONGEST = ["test_pipeline.py", "test_sweep.py", "test_user_code.py", "test_loop.py", "test_docs.py"]
+LONGEST += ["test_tweaking.py", "test_parameters.py"]
 ANSWERS = set()  # each claim's id with each answer that its rule has given, in any worker
 
 

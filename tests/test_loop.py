@@ -136,13 +136,14 @@ CIFAR_AS_PRINTED = {"image_size": 32, "batch_size": 256, "steps": 200 * 196, "bo
         ({"task": "celeba"}, {"image_size": 64, "batch_size": 64, "steps": 100 * 2544}),
     ],
 )
-def test_the_paper_profile_has_the_papers_settings_and_takes_a_step(sweep, printed):
+@pytest.mark.parametrize("batch", [{"batch_size": 8}, pytest.param({}, marks=pytest.mark.release)])
+def test_the_paper_profile_has_the_papers_settings_and_takes_a_step(sweep, printed, batch):
     spec = grid(sweep, read_profile(Project(ROOT), "paper"))[0]
     assert spec.model_dump().items() >= (printed | {"lr": 1e-3}).items()
     fields = type(spec).model_fields.items()
     differing = {n for n, field in fields if getattr(spec, n) != field.default} - set(sweep)
     assert differing == ({"steps"} if spec.task == "modular" else {"precision"})
-    running = trainer(spec.identity())
+    running = trainer(spec.identity() | batch)
     before = running.model.head.weight.clone()
     running.update()
     assert 0 < (running.model.head.weight - before).abs().max() < 2e-3  # Adam moves by about lr

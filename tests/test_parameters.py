@@ -276,5 +276,6 @@ def test_a_driver_that_is_too_old_is_named(cards, monkeypatch, capsys, sign):
 
 
 def test_asking_for_a_hidden_gpu_is_an_error(project):
-    text = nht(project.root, "train", "--device=cuda", succeeds=False, CUDA_VISIBLE_DEVICES="")
+    command = "train", "modular_arithmetic", "--device=cuda"
+    text = nht(project.root, *command, succeeds=False, CUDA_VISIBLE_DEVICES="")
     assert "PyTorch sees no GPU" in text
