@@ -78,7 +78,8 @@ def test_a_claim_moves_once_its_rule_is_decided_and_says_what_it_lacks(tmp_path)
     assert moved.loc["cifar.weak_accuracy", "verdict"] == "not reproduced"
     assert set(moved["verdict"].drop("cifar.redrawn_borders")) == {"reproduced", "not reproduced"}
     assert ledger.loc["cifar.decay_monotone", "notebook"] == "03_weight_decay"  # it needs all 7
-    lacks = "It lacks 4 full-size runs (λ = 0.01, 0.05, 0.3, 0.5), or 16 to 60 core-hours"
+    lacks = "It lacks 7 full-size runs (λ = 0.01, 0.05, 0.3, 0.5; and seed = 1, 2, 3 at the "
+    lacks += "central setting, for a spread), or 28 to 105 core-hours"
     assert ledger.loc["cifar.decay_monotone", "caveat"].endswith(lacks)
     assert "At full size so far: clean accuracy" in ledger.loc["cifar.rho_accuracy", "caveat"]
     assert moved.loc["layer.head_more", "caveat"] == "Rests on 1 of the sweep's 4 seeds"
@@ -88,6 +89,24 @@ def test_a_claim_moves_once_its_rule_is_decided_and_says_what_it_lacks(tmp_path)
     (missed,) = (words for words in paragraph(tmp_path) if words.startswith("We do not reproduce"))
     assert "the accuracy under weak decay" in missed
     assert "three shapes" not in missed
+
+
+def waiting_with_no_cost(folder):
+    found = json.loads((folder / "reports/findings/16_full_size.json").read_bytes())["waiting"]
+    assert found
+    return [name for name, words in found.items() if not re.search("It lacks .* core-hours", words)]
+
+
+def test_every_published_claim_that_waits_names_its_runs_and_their_cost():
+    assert waiting_with_no_cost(ROOT) == []
+
+
+@pytest.mark.release
+def test_a_claim_that_has_its_settings_and_is_undecided_asks_for_seeds(tmp_path):
+    ledger, _ = study(tmp_path, 12)  # every ρ, and three of the four seeds
+    lacks = "It lacks one full-size run (seed = 3 at the central setting, for a spread)"
+    assert lacks in ledger.loc["cifar.rho_monotone", "caveat"]
+    assert waiting_with_no_cost(tmp_path) == []
 
 
 def test_the_null_curve_starts_from_the_real_models_and_follows_its_recursion():
