@@ -35,7 +35,11 @@ def run(node, *options):
     return subprocess.run(command, capture_output=True, text=True, env=environment)
 
 
-def test_it_brings_home_the_new_record_and_the_checkpoint(node, project):
+def test_it_brings_home_the_new_record_the_weights_and_the_checkpoint(node, project):
+    # Only a full-size run leaves weights there, so a published file stands in for a new one.
+    weights = min((ROOT / "data/weights").iterdir())
+    (node / "data/weights").mkdir()
+    shutil.copy(weights, node / "data/weights")
     done = run(node, "mine.yaml", "--minutes=1.5", "--steps", "train")
     assert done.returncode == 0, done.stderr
     with tarfile.open(node / "bring-home.tar.gz") as archive:
@@ -44,6 +48,7 @@ def test_it_brings_home_the_new_record_and_the_checkpoint(node, project):
         archive.extractall(project.root, filter="data")
     assert (kinds.count("json"), kinds.count("checkpoint")) == (1, 1)
     assert len(read_stored({"task": "modular", "steps": 5, "seed": 9}, "smoke").runs) == 1
+    assert (project.root / "data/weights" / weights.name).read_bytes() == weights.read_bytes()
 
 
 def test_a_step_that_fails_is_named_and_the_logs_still_come_home(node):
