@@ -37,7 +37,7 @@ def run(node, *options):
 
 def test_it_brings_home_the_new_record_the_weights_and_the_checkpoint(node, project):
     # Only a full-size run leaves weights there, so a published file stands in for a new one.
-    weights = min((ROOT / "data/weights").iterdir())
+    weights = min(ROOT.glob("data/weights/*.safetensors"))
     (node / "data/weights").mkdir()
     shutil.copy(weights, node / "data/weights")
     done = run(node, "mine.yaml", "--minutes=1.5", "--steps", "train")
