@@ -40,7 +40,9 @@ def in_order(runs: pd.DataFrame, column: str, order: Sequence[str]) -> tuple[boo
     where = [listed(usual.index[usual == rank], "g") for rank in range(len(order))]
     where = [f"λ = {at}" if at else "no λ" for at in where]
     ours = [f"{word} at {at}" for word, at in zip(order, where, strict=True)]
-    ours += [f"leaves out {n} with “{word}”" for word, n in others.value_counts().items()]
+    ours += [
+        f"leaves out the runs with “{word}” ({n})" for word, n in others.value_counts().items()
+    ]
     return usual.is_monotonic_increasing and usual.nunique() == len(order), "; ".join(ours)
 
 

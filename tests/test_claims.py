@@ -571,5 +571,5 @@ def test_a_changed_threshold_changes_the_verdict_and_its_row_alike(monkeypatch):
 def test_a_run_that_cannot_tell_leaves_no_figure_undefined():
     unsure = MODULAR[4:5].assign(regime="cannot tell", t_fit=9000)
     found = judge_modular(pd.concat([MODULAR, unsure], ignore_index=True))
-    assert "leaves out 1 with “cannot tell”" in found[4].ours
+    assert "leaves out the runs with “cannot tell” (1)" in found[4].ours
     assert [each.ours for each in found if "nan" in each.ours] == []

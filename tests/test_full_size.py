@@ -21,7 +21,7 @@ from nhtlib.analysis import Ruling, claim
 from nhtlib.core.project import Project
 from nhtlib.layout import PIPELINE, lay_out
 from nhtlib.report import Sizes
-from nhtlib.report.ledger import gather
+from nhtlib.report.ledger import gather, missing_runs
 from nhtlib.tasks.base import make_model
 from nhtlib.tasks.loop import learning_rate
 from nhtlib.tasks.spec import make_spec
@@ -71,7 +71,8 @@ def check_at_full_size(project, section):
     judged = ledger[ledger["kind"] != "exact"]
     assert judged["scale"].str.match(r"(cpu/)?paper profile; ").all()
     assert not judged["verdict"].eq("needs paper scale").any()
-    assert not judged["caveat"].str.contains("Rests on|lacks").any()
+    assert not judged["caveat"].str.contains("Rests on").any()
+    assert not judged["lacks"].any()
     shown = outputs(project.root, notebook)
     figures = [output for output in shown if "image/png" in output.data]
     assert figures
@@ -133,25 +134,36 @@ def test_a_claim_is_judged_on_the_largest_runs_that_decide_it_and_names_the_rest
         sizes = Sizes("cpu", decays=sweep)
         ruling = sizes.judge(lambda runs: accurate(runs, seeds), "decays")
         shown = [size.full for size in sizes.shown("decays")]
-        return [found.profile for found in ruling.on], ruling.ours, ruling.caveat, shown
+        profiles = [found.profile for found in ruling.on]
+        return profiles, ruling.ours, ruling.caveat, ruling.lacks, shown
 
     # A run is 39,200 steps of 59 GFLOP, and 8% more for its evaluations, at 50 GFLOP/s.
-    lacks = "At full size it lacks a run at each of λ = 0.01, 0.05, 0.5 (about 41 core-hours), and "
-    assert judged(1) == (["cpu"], "6 runs", f"{lacks}3 more seeds (about 41 core-hours)", [False])
+    seeds = "3 more seeds (about 41 core-hours)"
+    lacks = f"a run at each of λ = 0.01, 0.05, 0.5 (about 41 core-hours), and {seeds}"
+    assert judged(1) == (["cpu"], "6 runs", "", lacks, [False])
     copy_in(study, large[:2])
-    assert judged(1) == (["paper"], "2 runs", "Rests on 2 of its 6 full-size runs", [True, False])
-    lacks = "At full size so far: 2 runs. At full size it lacks a run at λ = 0.5 (about 14 "
-    lacks += "core-hours), and 3 more seeds (about 41 core-hours)"
-    assert judged(2) == (["cpu"], "6 runs", lacks, [True, False])
+    rests = "Rests on 2 of its 6 full-size runs"
+    assert judged(1) == (["paper"], "2 runs", rests, "", [True, False])
+    lacks = f"a run at λ = 0.5 (about 14 core-hours), and {seeds}"
+    assert judged(2) == (["cpu"], "6 runs", "At full size so far: 2 runs", lacks, [True, False])
     copy_in(study, large[2:])
-    assert judged(3) == (["paper"], "6 runs", "", [True])  # there is nothing more to wait for
+    assert judged(3) == (["paper"], "6 runs", "", "", [True])  # there is nothing more to wait for
+
+
+def test_the_runs_that_several_claims_lack_are_named_once():
+    lacks = {"a.one": "a run", "a.two": "", "a.three": "a run", "a.four": "a seed"}
+    text = missing_runs([{"id": name, "lacks": runs} for name, runs in lacks.items()])
+    assert text.split("\n\n")[1:] == [
+        "At full size, a.one and a.three lack a run.",
+        "At full size, a.four lacks a seed.",
+    ]
 
 
 def test_a_sweep_that_departs_from_the_papers_size_is_shown_as_it_is_and_lacks_nothing(project):
     sizes = Sizes("smoke", small=CIFAR, full_large={"task": "cifar", "seed": 0})
     assert sizes.shown("small") == [sizes.reduced]
     assert sizes.shown("full_large") == []
-    assert sizes.judge(accurate, "small").caveat == ""
+    assert sizes.judge(accurate, "small").lacks == ""
     assert len(list(project.runs.iterdir())) == 1
     with pytest.raises(NhtError, match="unknown sweep 'smal'"):
         sizes.shown("smal")
@@ -175,7 +187,7 @@ def test_make_full_size_has_every_run_that_a_claim_needs():
 
 def test_every_published_claim_that_needs_paper_scale_names_its_runs_and_their_cost():
     waiting = pd.read_csv(ROOT / "reports/claims.csv").query("verdict == 'needs paper scale'")
-    assert waiting["caveat"].str.contains("it lacks .* core-hours").all()
+    assert waiting["lacks"].str.contains("(?:a run at|more seed).* core-hours", na=False).all()
 
 
 def test_notebook_03_opens_with_the_full_size_accuracy_beside_the_papers():

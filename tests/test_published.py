@@ -153,3 +153,13 @@ def test_saving_a_notebook_that_was_only_opened_changes_no_byte(tmp_path):
     (model := manager.get("a.ipynb"))["content"].cells[0].source = "An edit"
     manager.save(model, "a.ipynb")
     assert b"An edit" in path.read_bytes()
+
+
+def test_a_run_with_no_transition_has_no_delay_in_the_table_of_interventions():
+    table = PROJECT.built("13_early_warnings/interventions.tex").read_text("utf-8")
+    rows = [line.split(" & ") for line in table.splitlines() if line.startswith("cifar & ")]
+    assert [row[3:6] for row in rows] == [
+        ["none", "never", "none"],
+        ["none", "no number", "none"],
+        ["none", "never", "none"],
+    ]

@@ -41,6 +41,7 @@ class Ruling:
         first: What the rule answered before it was amended, if that can differ from `holds`.
         amended: An amendment that bears on these runs, besides those that the claim states.
         lacking: Whether the runs lack what the rule needs, so that `ours` has no figures.
+        lacks: The full-size runs that the claim still waits for, in words, from `Sizes.judge`.
         by: The claim whose rule this is. Calling a claim fills it in.
         on: The `Results` that it was judged on, if `Sizes.judge` chose them.
     """
@@ -52,6 +53,7 @@ class Ruling:
     first: Any = ...
     amended: str = ""
     lacking: bool = False
+    lacks: str = ""
     by: "Claim | None" = field(default=None, repr=False, compare=False)
     on: Sequence[Any] = field(default=(), repr=False, compare=False)
 

@@ -2,6 +2,7 @@
 
 import html
 import json
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from nhtlib.training.results import Results
 
 Row = dict[str, str]
 COLUMNS = ["id", "section", "kind", "claim", "paper", "ours", "verdict", "scale", "notebook"]
-COLUMNS += ["rule", "caveat", "amended", "source", "first_verdict", "runs"]
+COLUMNS += ["rule", "caveat", "amended", "source", "first_verdict", "runs", "lacks"]
 
 
 def ledger_row(ruling: Ruling, results: list[Results], scale: str, caveat: str) -> Row:
@@ -31,6 +32,7 @@ def ledger_row(ruling: Ruling, results: list[Results], scale: str, caveat: str) 
     size = "" if not any(data) else "full size, " if paper_scale else "reduced, "
     row["runs"] = size + ("; ".join(label or "generated data" for label in data) or "no training")
     row["caveat"] = ". ".join(filter(None, [caveat, ruling.caveat]))
+    row["lacks"] = ruling.lacks
     amendment: Row = by.amendment(ruling, paper_scale)
     return row | (dict.fromkeys(amendment, "") if verdict == "not run" else amendment)
 
@@ -45,15 +47,26 @@ def verdict_table(rows: list[Row]) -> pd.DataFrame:
     return table.drop(columns=[name for name in ("paper", "note") if not table[name].any()])
 
 
+def missing_runs(rows: list[Row]) -> str:
+    """Say in Markdown which full-size runs these claims lack, once for all that lack the same."""
+    waiting = defaultdict[str, list[str]](list)
+    for row in (row for row in rows if row["lacks"]):
+        waiting[row["lacks"]].append(escape(row["id"]))
+    return "".join(
+        f"\n\nAt full size, {' and '.join(ids)} {'lack' if ids[1:] else 'lacks'} {escape(runs)}."
+        for runs, ids in waiting.items()
+    )
+
+
 def _amended(row: Mapping[str, str]) -> str:
-    return f"{row['amended']}. First rule: {row['first_verdict']}"
+    return f"Amended: {row['amended']}. By the first rule: {row['first_verdict']}"
 
 
 def rule_fold(name: str, row: Mapping[str, str]) -> str:
     """Write a fold, in Markdown, with a claim's rule, the runs that it needs, and its code."""
     title = f"<summary>The rule's code: {html.escape(row['claim'])}</summary>"
     words = f"{name}: {row['rule']}. {row['settings']}"
-    words += f" Amended: {_amended(row)}." if row.get("amended") else ""
+    words += f" {_amended(row)}." if row.get("amended") else ""
     body = f"{escape(words)}\n\n``````python\n{row['code']}\n``````"
     return f'<details id="rule-{html.escape(name)}">{title}\n\n{body}\n\n</details>\n\n'
 

@@ -33,6 +33,7 @@ from nhtlib.training.results import Results, joint_scale
 
 _PAGE = '<meta charset="utf-8"><body style="white-space: pre-wrap; background: white">'
 _POINTS = 60  # of a curve, for `dvc plots`
+_MOST_FOLDS = 10  # in a row; more go inside one fold
 
 
 def answer_here() -> None:
@@ -211,7 +212,8 @@ class Section:
         self._record("verdicts", rows)
         for _, own in sorted(by_size.items(), reverse=True):
             scale = _scale([x for name, on in own.items() for x in on or [rows[name]["scale"]]])
-            table = tables.markdown(ledger.verdict_table([rows[name] for name in own]))
+            judged = [rows[name] for name in own]
+            table = tables.markdown(ledger.verdict_table(judged)) + ledger.missing_runs(judged)
             self.say(f"**Table.** Verdicts ({escape(scale)}).\n\n{table}")
         self.rules(rows)
 
@@ -220,6 +222,8 @@ class Section:
         for name in set(claims := list(claims)) - self._claims.keys():
             raise NhtError(unknown("claim", name, self._claims))
         text = "".join(ledger.rule_fold(name, self._claims[name]) for name in claims)
+        if len(claims) > _MOST_FOLDS:
+            text = f"<details><summary>The rules' code</summary>\n\n{text}</details>"
         # The paper has each fold once, beside the claim's verdict.
         in_paper = self._findings["verdicts"].keys() >= set(claims)
         display(Markdown(text), metadata={"folded": True, "in_paper": in_paper})

@@ -126,7 +126,7 @@ class Sizes:
             ruling = at(self.reduced)
             if full and not full.lacking:
                 notes.append(f"At full size so far: {full.ours}")
-            notes += [_lacks(wanted, lacking)] if lacking else []
+            ruling = replace(ruling, lacks=_lacks(wanted, lacking) if lacking else "")
         return replace(ruling, caveat=". ".join(filter(None, [ruling.caveat, *notes])))
 
     def _complete(self, names: Sequence[str]) -> bool:
@@ -151,11 +151,11 @@ def _lacks(wanted: list[Run], lacking: list[Run]) -> str:
         *outer, inner = sorted(varied, key=lambda name: name == "weight_decay") or ["task"]
         outer = ["task", *outer] if table["task"].nunique() > 1 else outer
         for values, part in own.groupby(outer, sort=False) if outer else [((), own)]:
-            words = [*map(setting_in_words, outer, values), setting_in_words(inner, [*part[inner]])]
-            places.append(" with ".join(words))
+            last = setting_in_words(inner, sorted(part[inner]))
+            places.append(" with ".join([*map(setting_in_words, outer, values), last]))
     first = [wanted[place] for place in unrun.index]
     where = f"{'each of ' if len(first) > 1 else ''}{'; '.join(places)}"
     parts = [f"a run at {where} ({cost_in_words(first)})"] if first else []
     if more := [run for run in lacking if run not in first]:
         parts.append(f"{len(more)} more seed{'s' if len(more) > 1 else ''} ({cost_in_words(more)})")
-    return f"At full size it lacks {', and '.join(parts)}"
+    return ", and ".join(parts)
