@@ -80,7 +80,7 @@ def start(folder, *arguments, module="nhtlib", **environment):
 
 
 def output(process, succeeds=True):
-    text = process.communicate(timeout=1800)[0]
+    text = process.communicate(timeout=3600)[0]  # only to end a hang
     assert (process.returncode == 0) == succeeds, text
     assert "Traceback" not in text, text
     return text

@@ -156,8 +156,9 @@ def test_saving_a_notebook_that_was_only_opened_changes_no_byte(tmp_path):
 
 
 def test_a_run_with_no_transition_has_no_delay_in_the_table_of_interventions():
-    table = PROJECT.built("13_early_warnings/interventions.tex").read_text("utf-8")
-    rows = [line.split(" & ") for line in table.splitlines() if line.startswith("cifar & ")]
+    notebook = PROJECT.built("13_early_warnings.ipynb").read_text("utf-8")
+    table = notebook[notebook.index("| task | intervention |") :].split("**Table.**")[0]
+    rows = [line.split(" | ") for line in table.splitlines() if '"| cifar | ' in line]
     assert [row[3:6] for row in rows] == [
         ["none", "never", "none"],
         ["none", "no number", "none"],

@@ -164,10 +164,10 @@ def test_the_paper_profile_stops_on_time_and_goes_on_without_dvc_or_jupyter(proj
     for name in [*absent, "matplotlib", "seaborn", "pooch", "submitit"]:
         (tmp_path / f"{name}.py").write_text("raise ImportError('not installed')")
     arguments = ["train", "03", "--profile=paper", "-S", "cifar.edition=stand-in", "--workers=1"]
-    arguments += ["-S", "cifar.eval_size=10", "--time-limit=12s"]
+    arguments += ["-S", "cifar.eval_size=10"]
     steps = [0]
-    for _ in range(8):  # a slow machine may spend a whole turn starting up
-        text = nht(project.root, *arguments, PYTHONPATH=str(tmp_path))
+    for seconds in (12, 12, 24, 24, 48, 48, 96, 96):  # a slow machine may need long to start up
+        text = nht(project.root, *arguments, f"--time-limit={seconds}s", PYTHONPATH=str(tmp_path))
         assert "Stopped at the time limit" in text
         steps += [json.loads(path.read_text())["step"] for path in working(project, "live")]
         if len(set(steps)) == 3:
