@@ -530,7 +530,9 @@ def test_decay_adds_little_if_the_whole_interval_is_under_ten_points(gain, holds
     assert found.holds is holds
     # Student's t for 4 degrees of freedom is 2.776, and the standard error is √(2/3) points.
     assert found.ours.endswith(f"{100 * gain - 2.267:+.1f} to {100 * gain + 2.267:+.1f} points")
-    assert CLAIMS["cifar.decay_adds_little"](runs.query("seed < 2"), curves).holds is None
+    few = CLAIMS["cifar.decay_adds_little"](runs.query("seed < 2 or weight_decay == 0.1"), curves)
+    assert few.holds is None
+    assert few.ours.endswith("the rule needs three seeds of each, and has 3 and 2")
 
 
 @pytest.mark.parametrize(
