@@ -56,6 +56,7 @@ def test_the_published_runs_bear_out_all_that_the_article_asserts():
     assert not re.search(r"[ (]\?", text), "a number is missing"
     assert [text.count(f"## Result {number}: ") for number in (1, 2, 3)] == [1, 1, 1]
     assert "a misleading border reaches 43%" in text  # the published run scores 0.4254
+    assert "redrawn in each epoch it reaches 57%" in text  # and that one 0.5693
 
 
 def test_the_article_is_short_and_its_ledger_has_every_claim():
