@@ -97,7 +97,8 @@ def delay_r2(runs: pd.DataFrame) -> float:
 def never_leave(runs: pd.DataFrame) -> str:
     """Return a caveat if every run still relies on its shortcut at the end, or else nothing."""
     stuck = len(runs) and runs["relies_at_end"].eq(1).all()
-    which = f"All {len(runs)} runs still rely" if len(runs) > 1 else "The one run still relies"
+    few = {1: "The one run still relies", 2: "Both runs still rely"}
+    which = few.get(len(runs), f"All {len(runs)} runs still rely")
     return f"{which} on the shortcut at the end" if stuck else ""
 
 
