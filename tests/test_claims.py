@@ -224,6 +224,20 @@ def test_runs_that_behave_as_the_paper_says_pass_every_claim():
     assert found == {name: True for name in CLAIMS if not name.startswith(elsewhere)}
 
 
+@pytest.mark.parametrize(
+    ("kept", "judged"),
+    [
+        ("weight_decay == 0.1", {"peak_then_decay", "groupnorm_anomaly", "accuracy", "peak"}),
+        ("model == 'resnet18_batchnorm'", {"batchnorm_decay"}),
+        ("model != 'resnet18_groupnorm'", {"batchnorm_decay", "batchnorm_helps", "inverted_u"}),
+    ],
+)
+def test_a_claim_on_architectures_waits_only_for_the_runs_that_its_rule_reads(kept, judged):
+    answers = judge_architectures(ARCH.query(kept), COUNTS)[1:]
+    assert {found.claim.removeprefix("arch.") for found in answers if found.holds} == judged
+    assert all(found.holds or found.lacking for found in answers)
+
+
 @pytest.mark.filterwarnings("error::pandas.errors.PerformanceWarning")
 def test_a_table_joined_from_many_columns_is_judged_without_a_warning():
     frame, rules = JUDGES["arch"]
