@@ -171,8 +171,8 @@ def copies_of(path: Path) -> list[Path]:
 
 def results() -> dict[Path, int]:
     """List what goes home, with its time. A checkpoint comes before the record that replaces it."""
-    found = {}
-    for pattern in ("cache/runs/*.checkpoint", "runs/*.json", "weights/*.safetensors"):
+    found, weights = {}, ("weights/*.safetensors", "cache/runs/*.safetensors")
+    for pattern in ("cache/runs/*.checkpoint", "runs/*.json", *weights):
         for path in ROOT.glob(f"data/{pattern}"):
             with suppress(FileNotFoundError):  # its run has just ended
                 found[path] = path.stat().st_mtime_ns

@@ -75,6 +75,7 @@ def test_a_bundle_has_only_what_the_node_lacks_and_a_kill_loses_no_result(node, 
     assert len(read_stored(SHORT, "smoke").runs) == 1
     assert results(project.root) == results(node)
     assert any(project.cache.glob("runs/modular-*.checkpoint"))
+    assert any(project.cache.glob("runs/cifar-*.safetensors"))  # which `nht verify` scores
     assert "damaged" not in (project.root / "scratch/offline/train.txt").read_text()
     assert json.loads(subprocess.check_output(script(node, "report")))["data"] == [packed.name]
 
