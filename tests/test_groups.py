@@ -18,7 +18,7 @@ from PIL import Image
 from nhtlib import NhtError
 from nhtlib.datasets import cache
 from nhtlib.datasets.archive import files_in, unpacked
-from nhtlib.datasets.arrays import ATTRIBUTES, Grouped, stand_in
+from nhtlib.datasets.arrays import ATTRIBUTES, Grouped, Labels, stand_in
 from nhtlib.datasets.copies import check, group_counts
 from nhtlib.datasets.editions import Source, identify_grouped
 from nhtlib.datasets.grouped import read_labels
@@ -141,6 +141,19 @@ def test_the_official_celeba_labels_have_the_published_counts(real_data):
     assert identify_grouped("celeba", labels, [], frames)[0] == "official"
     edition, found = identify_grouped("celeba", labels, [], {(64, 64)})
     assert edition == found != "official"
+
+
+@pytest.mark.parametrize(
+    ("found", "edition"),
+    [
+        ("16b76bf03cfbab98", "official"),  # under Pillow 13.0
+        ("bcfddae5c42f12a9", "official"),  # under Pillow 10.3 and 12.3
+        ("0123456789abcdef", "0123456789abcdef"),
+    ],
+)
+def test_official_waterbirds_is_recognised_under_each_pillow(monkeypatch, found, edition):
+    monkeypatch.setattr("nhtlib.datasets.editions.joint_fingerprint", lambda *_: found)
+    assert identify_grouped("waterbirds", Labels(NAMES, VALUES, SPLIT), [], set())[0] == edition
 
 
 @pytest.mark.release

@@ -24,6 +24,7 @@ class Edition(NamedTuple):
     label: str
     downloads: Sequence[dict[str, Any]] = ()
     labels: str | None = None
+    also: Sequence[str] = ()
     advice: str = "It cannot be downloaded."
 
 
@@ -109,5 +110,5 @@ def identify_grouped(
 
 
 def _named(task: str, found: str, official: bool) -> tuple[str, str]:
-    names = {edition.pin: name for name, edition in EDITIONS[task].items()}
+    names = {pin: name for name, each in EDITIONS[task].items() for pin in (each.pin, *each.also)}
     return "official" if official else names.get(found, found), found
