@@ -94,10 +94,13 @@ def test_sharing_a_gpu_changes_no_curve(project):
     assert found[0] == found[1]
 
 
-@pytest.mark.parametrize("layer", ["AdaptiveAvgPool2d((2, 2))", "ReflectionPad2d(1)"])
-def test_a_users_model_with_no_deterministic_kernel_trains_and_says_so(project, layer):
+# PyTorch's manual lists both as not deterministic, but the second has a kernel that is.
+@pytest.mark.parametrize(
+    ("layer", "exact"), [("AdaptiveAvgPool2d((2, 2))", False), ("ReflectionPad2d(1)", True)]
+)
+def test_a_users_model_trains_and_says_if_its_kernels_are_deterministic(project, layer, exact):
     layers = f"nn.Conv2d(3, 2, 1), nn.{layer}, nn.Flatten(), nn.LazyLinear(10)"
     source = f"import torch\nfrom torch import nn\ndef net():\n    net = nn.Sequential({layers})\n"
     (project.root / "own.py").write_text(source + "    net(torch.ones(1, 3, 8, 8))\n    return net")
     nht(project.root, "train", json.dumps(CIFAR | {"model": "own.py:net"}), "--device=cuda")
-    assert not json.loads(next(project.runs.iterdir()).read_text())["origin"]["deterministic"]
+    assert json.loads(next(project.runs.iterdir()).read_text())["origin"]["deterministic"] == exact

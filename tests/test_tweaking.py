@@ -248,6 +248,11 @@ def test_the_wait_is_announced_with_the_caveat_that_a_run_may_stop_early(
     assert expected in capsys.readouterr().err
 
 
+def test_the_cpus_time_is_not_announced_as_that_of_a_gpu(project, monkeypatch, capsys):
+    progress_of(project, monkeypatch)[0].announce(Compute(), on_this_cpu=False)
+    assert "\nThis machine's CPU would take about 3 min. The runs go to" in capsys.readouterr().err
+
+
 def test_a_log_gets_a_line_a_minute_with_the_speed_that_was_seen(project, monkeypatch, capsys):
     assert not sys.stderr.isatty()
     progress_of(project, monkeypatch)[1](150, 20)

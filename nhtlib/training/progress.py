@@ -24,6 +24,7 @@ from nhtlib.training.store import Run
 from nhtlib.training.timing import step_seconds
 
 ASK_SECONDS = 3600
+_ELSEWHERE = "This machine's CPU would take about {}. The runs go to a GPU or a cluster instead."
 _SOONER = " A run that generalises stops sooner."
 _BRIEF_STEPS, _BRIEF_FLOPS = 5000, 1e11  # a sweep within both is not worth timing first
 _MOST_TO_START = 20  # seconds
@@ -61,9 +62,9 @@ class Progress:
         each = [n * self._cost[run] / (spare if run in wide else 1) for run, n in steps.items()]
         starting = min(time.monotonic() - began, _MOST_TO_START)  # a worker starts as that did
         wait = in_words(seconds := starting + max(sum(each) / at_once, *each))
-        where = "" if on_this_cpu else " on this machine's CPU; a GPU or a cluster is faster"
+        said = f"This will take about {wait}." if on_this_cpu else _ELSEWHERE.format(wait)
         early = any("stop_after" in run.spec.fields for run in steps)
-        say(f"This will take about {wait}{where}.{_SOONER if early else ''}")
+        say(said + (_SOONER if early else ""))
         if seconds > ASK_SECONDS and in_notebook() and not _agrees_to(wait):
             raise NhtError("nothing was trained. Ask for fewer or smaller runs, or answer y.")
 
