@@ -57,6 +57,22 @@ def near_paper(ours: ArrayLike, paper: ArrayLike, margin: float, words: str) -> 
     return holds, f"near: {words}" if holds and not within(ours, paper, 0) else words
 
 
+def widened(percent: np.ndarray, points: float) -> tuple[np.ndarray, np.ndarray]:
+    """The paper's figures as fractions, and the limits that lie `points` beyond them."""
+    return percent / 100, np.array([percent.min() - points, percent.max() + points]) / 100
+
+
+def in_range(ours: pd.Series, paper: np.ndarray, limits: np.ndarray, form: str = ".1%") -> Any:
+    """Rule that our values lie within `limits`, and say if they are outside the `paper`'s range."""
+    if ours.empty:
+        return None, "needs a λ in that band"
+    holds = ours.round(9).between(*limits.round(9)).all()
+    if holds and not ours.round(9).between(*paper[[0, -1]].round(9)).all():
+        caveat = "Ours is outside the paper's range, and passes only by the rule's margin"
+        return Ruling(True, f"near: {span(ours, form)}", caveat=caveat)
+    return holds, span(ours, form)
+
+
 def shapes(runs: pd.DataFrame, least_fall: float) -> pd.Series:
     """Name each run's norm shape, if a fall from the peak counts from `least_fall` percent."""
     fallen = np.where(runs["v_first"] >= runs["v_peak"], "decaying", "peak-then-decay")

@@ -55,7 +55,7 @@ def test_the_published_runs_bear_out_all_that_the_article_asserts():
     assert "stand-in" not in text
     assert not re.search(r"[ (]\?", text), "a number is missing"
     assert [text.count(f"## Result {number}: ") for number in (1, 2, 3)] == [1, 1, 1]
-    assert "a misleading border reaches 43% (3 runs)" in text  # 0.4254, 0.4209 and 0.4292
+    assert "a misleading border reaches 42% (4 runs)" in text  # 0.425, 0.421, 0.429 and 0.409
     assert "redrawn in each epoch it reaches 57%" in text  # that run scores 0.5693
 
 

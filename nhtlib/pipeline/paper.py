@@ -41,6 +41,7 @@ _FOR_HTML = [
 ]
 _FOR_PDF = ["--to=typst-smart", "--extract-media=media", f"--template={_HERE / 'paper.typ'}"]
 _TABLE = re.compile(r"^\|.*\|\n\|[-:| ]+\|(\n\|.*\|)+$", re.MULTILINE)
+_CODE = re.compile(r"<code>[^<]*</code>")
 _LINE, _LONG_CELL = 125, 40  # in characters: a table's line, and a cell that makes it wrap
 # A figure in the HTML has the fewer colours if its mean error is then at most so many 255ths.
 _COLOURS, _LEVELS = (32, 96), 1.2
@@ -90,7 +91,9 @@ def _edition(project: Project, name: str) -> bytes:
         if web:
             # Version 5, as JupyterLab has. In 6.4 the nearest point's tooltip is undefined.
             vega = vl_convert.javascript_bundle(vl_version="5.21")  # type: ignore[call-arg]
-            return _with_scripts(done.stdout.decode(), vega).encode()
+            # Only an attribute needs its quotes escaped, and the notebooks' code is full of them.
+            page = _CODE.sub(lambda code: code[0].replace("&quot;", '"'), done.stdout.decode())
+            return _with_scripts(page, vega).encode()
         (main := Path(folder, "paper.typ")).write_bytes(done.stdout)
         try:  # with Typst's own fonts only, so that every machine sets the same pages
             return bytes(typst.compile(str(main), ignore_system_fonts=True))
@@ -141,7 +144,7 @@ def _smaller(png: bytes) -> bytes:
         fewer = fewer.point(lambda level: 255 if level > 250 else level)
         if sum(ImageStat.Stat(ImageChops.difference(image, fewer)).mean) / 3 <= _LEVELS:
             break
-    fewer.save(saved, "webp", lossless=True)
+    fewer.save(saved, "webp", lossless=True, quality=100)  # which here is the effort
     return saved.getvalue()
 
 

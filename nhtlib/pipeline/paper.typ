@@ -20,7 +20,7 @@
 #show figure.where(kind: image): set figure(placement: auto)
 #show figure.where(kind: table): set figure.caption(position: top)
 #show figure.where(kind: table): it => context {
-  set block(breakable: measure(it.body, width: 16cm).height > 4cm)
+  set block(breakable: measure(it.body, width: 16cm).height > 7.5cm)
   it
 }
 
