@@ -130,7 +130,7 @@ def test_the_chart_holds_the_records_own_curves(page):
         ("V", "values", "sq_norm", 1, 0.051),
         ("worst group", "values", "shortcut_free_acc", 100, 0.51),
     ]:
-        values = list(map(float, rows["Waterbirds: λ = 0.1, seed 0", name][part].split()))
+        values = list(map(float, rows["Full-size Waterbirds: λ = 0.1, seed 0", name][part].split()))
         assert values == pytest.approx(list(factor * curve[column]), abs=margin)
 
 

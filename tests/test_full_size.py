@@ -91,10 +91,9 @@ def check_at_full_size(project, section):
 
 
 def test_a_section_is_at_the_papers_size_once_its_records_are_copied_in(study):
-    reduced = json.loads((ROOT / "reports/findings/08_waterbirds.json").read_bytes())["verdicts"]
     copy_in(study, full_size_of(study, "waterbirds"))
     judged = check_at_full_size(study, "waterbirds")
-    assert judged.loc["waterbirds.worst_group", "ours"] == reduced["waterbirds.worst_group"]["ours"]
+    assert judged.loc["waterbirds.worst_group", "ours"] == "near: 3.9% to 8.6%"  # the reduced runs'
     assert not study.cache.exists()  # which any training would have made
 
 
